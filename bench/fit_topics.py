@@ -186,7 +186,7 @@ def fit(versions, vectors):
     """The mean of a fit to each version of the sessions, so that no one draw of phrases decides."""
     first = versions[0]
     mean = np.mean([vectors[text] for text in texts_of(first)], axis=0)
-    weights = tracker.Weights(LocalEmbedder.identity.model, mean, commonness(first), words(first), {})
+    weights = tracker.TrackerWeights(LocalEmbedder.identity.model, mean, commonness(first), words(first), {})
     tables = defaultdict(list)
     for sessions in versions:
         for name, cases in sorted(examples(sessions, vectors, weights).items()):

@@ -14,10 +14,11 @@ from pathlib import Path
 from statistics import median
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from harness import MockLLM, Sandbox
 from recall import DEV
 
 from pi_memory import Memory
+
+from support.harness import MockLLM, Sandbox
 
 RUNS = 60
 

@@ -20,9 +20,9 @@ from pi_memory._entries.model import Actor, Entry, new_id
 from pi_memory._entries.review import Review
 from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._helper import open_helper, spent_today
 from pi_memory._learning import Learner
 from pi_memory._learning.intake import ALIKE
+from pi_memory._llm import open_helper, spent_today
 from pi_memory._recall.index import Index
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.project import Projects

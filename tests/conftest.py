@@ -4,11 +4,13 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import MockLLM, Sandbox
 from hypothesis import HealthCheck, settings
 
 from pi_memory._embedding import fetch_model
 from pi_memory._embedding.local import LocalEmbedder
+
+from support import release
+from support.harness import MockLLM, Sandbox, Terminal
 
 TOOLS = Path(__file__).parent.parent / ".tools"
 os.environ["HF_HOME"] = str(TOOLS / "huggingface")
@@ -59,3 +61,16 @@ def box(llm, home):
     sandbox = Sandbox(llm, home)
     yield sandbox
     sandbox.close()
+
+
+@pytest.fixture
+def terminal(llm, home):
+    sandbox = Terminal(llm, home)
+    yield sandbox
+    sandbox.close()
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """The variables under which `python -m pi_memory` runs the release that fixed format version 1."""
+    return release.unpack(tmp_path_factory.mktemp("release"))

@@ -22,11 +22,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from harness import MockLLM, Reply, Sandbox
-
 from pi_memory import Memory
 from pi_memory._workspace import address
 from pi_memory._workspace.folder import Folder
+
+from support.harness import MockLLM, Reply, Sandbox
 
 # The size limit fails a write half way, as a full disk does.
 WRITER = """

@@ -24,6 +24,6 @@ def clean(text: str, limit: int = MAX_ENTRY_CHARS) -> Masked:
     return masked
 
 
-def gist(text: str) -> str:
+def repeat_key(text: str) -> str:
     """A text less its letter case, spacing and closing stop: equal gists are one fact said twice."""
     return " ".join(text.casefold().split()).rstrip(".。!！")

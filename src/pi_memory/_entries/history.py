@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from pi_memory._entries.gate import gist
+from pi_memory._entries.gate import repeat_key
 from pi_memory._entries.model import Actor, Entry, new_id
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace import files
@@ -59,7 +59,7 @@ def restore(state: Snapshot | None) -> Entry | None:
 
 def tombstone(text: str, salt: str = "") -> str:
     salt = salt or new_id()
-    return f"{salt}:{hashlib.sha256((salt + gist(mask(text))).encode()).hexdigest()[:24]}"
+    return f"{salt}:{hashlib.sha256((salt + repeat_key(mask(text))).encode()).hexdigest()[:24]}"
 
 
 def marks(stone: str, text: str) -> bool:

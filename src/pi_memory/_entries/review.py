@@ -129,8 +129,8 @@ class Review:
     ) -> None:
         entry, other = _masked(entry), other and _masked(other)
         waiting = self.waiting()
-        same = action, entry.project_id, gate.gist(entry.text)
-        if any((p.action, p.entry.project_id, gate.gist(p.entry.text)) == same for p in waiting):
+        same = action, entry.project_id, gate.repeat_key(entry.text)
+        if any((p.action, p.entry.project_id, gate.repeat_key(p.entry.text)) == same for p in waiting):
             return
         if len(waiting) >= MAX_WAITING:
             raise PiMemoryError(f"Not saved: {MAX_WAITING:,} changes already wait. Run `pi-memory review`.")

@@ -22,7 +22,7 @@ _UNSAFE = re.compile(rf"<(?=!--)|&(?=#\d+;)|[{CONTROLS}]|\A\[(?=user\]|[ x]\])|\
 _BOX = re.compile(r"\[[ xX]\]")
 
 
-class Place(msgspec.Struct, frozen=True):
+class BulletPlace(msgspec.Struct, frozen=True):
     """Where a bullet typed by hand stood, and how it began. It holds none of anyone's text."""
 
     above: str
@@ -41,17 +41,17 @@ def render(entry: Entry) -> list[str]:
     return [first, *("  " + line if line else "" for line in rest)]
 
 
-def place_of(document: Document, item: Item) -> Place:
+def place_of(document: Document, item: Item) -> BulletPlace:
     at = item.start
     while at and not document.lines[at - 1].strip():
         at -= 1
     line = document.lines[item.start]
     bullet = BULLET.match(line)
     lead = bullet[0].rstrip("\r\n") + "[ ] " * bool(_BOX.match(line, bullet.end())) if bullet else "- "
-    return Place(_mark(document.lines[at - 1]) if at else "", item.start - at, lead)
+    return BulletPlace(_mark(document.lines[at - 1]) if at else "", item.start - at, lead)
 
 
-def put_back(document: Document, entry: Entry, place: Place) -> str | None:
+def put_back(document: Document, entry: Entry, place: BulletPlace) -> str | None:
     """The text with a typed bullet where it stood; None when the line above it has gone."""
     lines, above = list(document.lines), map(_mark, document.lines)
     at = next((i + 1 for i, found in enumerate(above) if found == place.above), None) if place.above else 0

@@ -11,8 +11,8 @@ from pi_memory._entries import gate
 from pi_memory._entries.history import Change, History, Snapshot, restore, snapshot, tombstone
 from pi_memory._entries.markdown import Document
 from pi_memory._entries.model import Actor, Entry
-from pi_memory._entries.shelf import MAIN, TEMPLATE, Shelf
-from pi_memory._entries.splicing import Place
+from pi_memory._entries.scope import MAIN, TEMPLATE, ScopeFiles
+from pi_memory._entries.splicing import BulletPlace
 from pi_memory._errors import PiMemoryError
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import GLOBAL, Folder
@@ -24,12 +24,12 @@ _TRIES = 5
 class Step:
     """Changes that are written, recorded and undone together."""
 
-    def __init__(self, shelf: Callable[[str], Shelf], actor: Actor) -> None:
+    def __init__(self, shelf: Callable[[str], ScopeFiles], actor: Actor) -> None:
         self.actor = actor
         self.edits: list[tuple[Entry | None, Entry | None, Change | None]] = []
         self.written: list[Change] = []
         """What history recorded, once the step has ended."""
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, BulletPlace] = {}
         self._shelf = shelf
         self._touched: set[tuple[str, str]] = set()
         self._added: dict[tuple[str, str], Entry] = {}
@@ -42,9 +42,9 @@ class Step:
     def repeat_of(self, text: str, scopes: Iterable[str], *, ticked: bool = False) -> Entry | None:
         """An entry that says the same but for letter case, spacing and a closing stop; an open one, unless
         `ticked` ones count too."""
-        key = gate.gist(text)
+        key = gate.repeat_key(text)
         for scope in scopes:
-            for entry in self._shelf(scope).by_gist.get(key, ()):
+            for entry in self._shelf(scope).by_repeat_key.get(key, ()):
                 if (scope, entry.id) not in self._touched and (ticked or not entry.done):
                     return entry
             if (scope, key) in self._added:
@@ -53,7 +53,7 @@ class Step:
 
     def add(self, entry: Entry, why: str = "") -> Entry:
         entry = self._admit(entry)
-        self._added[entry.project_id, gate.gist(entry.text)] = entry
+        self._added[entry.project_id, gate.repeat_key(entry.text)] = entry
         self.edits.append((None, entry, Change(id=entry.id, op="add", why=why, after=snapshot(entry))))
         return entry
 
@@ -61,7 +61,7 @@ class Step:
         """Put `new`, which keeps the id, in place of `old`. Another section or scope moves it."""
         new = self._admit(msgspec.structs.replace(new, id=old.id, typed=new.typed and new.text == old.text))
         self._claim(old)
-        self._added[new.project_id, gate.gist(new.text)] = new
+        self._added[new.project_id, gate.repeat_key(new.text)] = new
         change = Change(id=old.id, op="edit", why=why, before=self._before(old), after=snapshot(new))
         self.edits.append((old, new, change))
         return new
@@ -78,7 +78,7 @@ class Step:
         """Put back a state from history exactly, even one typed by hand that the gate would refuse."""
         earlier = restore(state)
         with suppress(msgspec.ValidationError):
-            self.places[entry_id] = msgspec.convert((state or {}).get("place"), Place)
+            self.places[entry_id] = msgspec.convert((state or {}).get("place"), BulletPlace)
         if current:
             self._claim(current)
         if earlier:
@@ -122,18 +122,18 @@ class Store:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.history = History(folder)
-        self._shelves: dict[str, Shelf] = {}
+        self._shelves: dict[str, ScopeFiles] = {}
         self._guard = threading.RLock()
-        self._steady = threading.local()
+        self._cached_reads = threading.local()
 
     @contextmanager
-    def steady(self) -> Iterator[None]:
+    def cached_reads(self) -> Iterator[None]:
         """For a request that only reads: this thread looks at each scope's files once."""
-        self._steady.checked = set()
+        self._cached_reads.checked = set()
         try:
             yield
         finally:
-            del self._steady.checked
+            del self._cached_reads.checked
 
     def scopes(self) -> list[str]:
         """Every scope's id, the global one first."""
@@ -159,7 +159,7 @@ class Store:
 
     def room(self, scope: str) -> int:
         """How many more lines of entries the scope's MEMORY.md takes."""
-        return self._read(scope, Shelf.room)
+        return self._read(scope, ScopeFiles.room)
 
     def create(self, scope: str) -> None:
         """Give a scope its MEMORY.md, unless it has one."""
@@ -174,7 +174,7 @@ class Store:
         """Lock, let the caller make changes, then write them all. An exception inside writes nothing."""
         with self.folder.lock():
             # The disk is checked once a scope, not once for each entry of a batch.
-            seen: dict[str, Shelf] = {}
+            seen: dict[str, ScopeFiles] = {}
             step = Step(
                 lambda s: seen.get(s) or seen.setdefault(s, self._read(s, lambda shelf: shelf)), actor
             )
@@ -182,11 +182,11 @@ class Store:
             if step.edits:
                 self._commit(step, why, undoes)
 
-    def _read(self, scope: str, take: Callable[[Shelf], T]) -> T:
+    def _read(self, scope: str, take: Callable[[ScopeFiles], T]) -> T:
         with self._guard:
             if scope not in self._shelves:
-                self._shelves[scope] = Shelf(self.folder, scope)
-            checked: set[str] = getattr(self._steady, "checked", set())
+                self._shelves[scope] = ScopeFiles(self.folder, scope)
+            checked: set[str] = getattr(self._cached_reads, "checked", set())
             if scope not in checked:
                 self._shelves[scope].refresh()
                 checked.add(scope)
@@ -224,7 +224,7 @@ class Store:
             return
         raise PiMemoryError("Not saved: another program keeps rewriting the memory files. Try again.")
 
-    def _plan(self, step: Step) -> list[tuple[Shelf, str, str, Document]]:
+    def _plan(self, step: Step) -> list[tuple[ScopeFiles, str, str, Document]]:
         """Each file to write, with its old text. Those that gain entries come before those that lose some."""
         edits: dict[str, tuple[dict[str, Entry | None], list[Entry]]] = {}
         for old, new, _ in step.edits:
@@ -245,5 +245,5 @@ class Store:
         return [plan for _, plan in sorted(plans, key=lambda pair: pair[0])]
 
 
-def _unchanged(plans: Sequence[tuple[Shelf, str, str, Document]]) -> bool:
+def _unchanged(plans: Sequence[tuple[ScopeFiles, str, str, Document]]) -> bool:
     return all(files.read_text(shelf.path / name) == old for shelf, name, old, _ in plans)

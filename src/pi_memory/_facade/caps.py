@@ -31,7 +31,7 @@ def refresh(view: View, *, everywhere: bool = False) -> None:
     if view.project:
         wanted[view.project.id] = _Rendered(view.scopes, chars)
     # Under the lock, so that a slow render cannot put back what a purge has just erased.
-    with view.core.folder.lock("caps"), view.core.store.steady():
+    with view.core.folder.lock("caps"), view.core.store.cached_reads():
         for name, old in wanted.items():
             size = old.chars or chars
             root, subagent = (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from pi_memory._entries.model import Actor, Entry, new_id
 from pi_memory._entries.review import Outcome, Proposal
-from pi_memory._entries.shelf import MAIN
+from pi_memory._entries.scope import MAIN
 from pi_memory._errors import PiMemoryError
 from pi_memory._facade import caps, installing, reviewing, trace, transfer, undoing, writing
 from pi_memory._facade.core import View

@@ -16,7 +16,7 @@ from pi_memory._facade import context, trace
 from pi_memory._facade.context import WITHDRAWN, Marks
 from pi_memory._facade.core import View
 from pi_memory._facade.facade import Facade
-from pi_memory._helper import NO_FALLBACK, Bridge, is_named, open_helper
+from pi_memory._llm import NO_FALLBACK, Bridge, is_named, open_helper
 from pi_memory._recall import render
 from pi_memory._recall.cap import Cap
 from pi_memory._recall.index import Hit, Query, Ranking
@@ -63,7 +63,7 @@ class _Stopwatch:
 
 
 def preflight(view: View, turn: Turn) -> Injection:
-    with view.core.store.steady():
+    with view.core.store.cached_reads():
         return _preflight(view, turn)
 
 

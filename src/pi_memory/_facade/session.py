@@ -15,7 +15,7 @@ from pi_memory._recall.render import brief
 from pi_memory._workspace import installation
 
 if TYPE_CHECKING:
-    from pi_memory._helper import Bridge
+    from pi_memory._llm import Bridge
 
 
 class Greeting(NamedTuple):

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import msgspec
 
-from pi_memory import _helper, _sync
-from pi_memory._entries.shelf import MAIN
+from pi_memory import _llm, _sync
+from pi_memory._entries.scope import MAIN
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._facade import reviewing
 from pi_memory._facade.core import View, embedder_of
@@ -51,8 +51,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     embedder: str
     index: IndexState
     helper_model: str
-    helper_today: _helper.Spend
-    sync: _sync.State | None
+    helper_today: _llm.Spend
+    sync: _sync.SyncState | None
     problems: list[str]
 
 
@@ -70,7 +70,7 @@ def status(view: View) -> Status:
             f"Embedder mismatch: the index was made by {made_by}, and the setting is "
             f"{embedder_of(settings)}. Run `pi-memory reindex`."
         )
-    if not _helper.is_off(settings) and _helper.limit_reached(folder, settings):
+    if not _llm.is_off(settings) and _llm.limit_reached(folder, settings):
         problems.append(
             "The helper model has reached its daily limit, so its work waits for tomorrow. "
             "To go on today, raise PI_MEMORY_HELPER_DAILY_CALLS or PI_MEMORY_HELPER_DAILY_TOKENS."
@@ -103,7 +103,7 @@ def status(view: View) -> Status:
         embedder=embedder_of(settings),
         index=IndexState(stats.generation, stats.chunks, stats.pending, made_by),
         helper_model=named or "the session's model",
-        helper_today=_helper.spent_today(folder),
+        helper_today=_llm.spent_today(folder),
         sync=sync,
         problems=list(dict.fromkeys(problems)),
     )

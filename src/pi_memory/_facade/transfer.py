@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pi_memory._entries import gate, markdown
 from pi_memory._entries.model import UNDATED, Entry, new_id, now
-from pi_memory._entries.shelf import MAIN
+from pi_memory._entries.scope import MAIN
 from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
 from pi_memory._facade import writing

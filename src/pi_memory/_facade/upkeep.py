@@ -13,8 +13,8 @@ from pi_memory import _scheduler, _sync
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._facade import caps, undoing
 from pi_memory._facade.core import View
-from pi_memory._helper import Bridge
 from pi_memory._learning import Consolidation, Report
+from pi_memory._llm import Bridge
 from pi_memory._workspace import installation
 
 
@@ -23,7 +23,7 @@ class Maintenance(msgspec.Struct):
 
     consolidate: Consolidation | None = None
     drain: Report | None = None
-    sync: _sync.Report | None = None
+    sync: _sync.SyncReport | None = None
     failures: list[str] = []
 
 
@@ -83,7 +83,7 @@ class Upkeep:
         due = self.view.core.learner.next_due()
         return None if due is None else max(due - time.time(), 0)
 
-    def sync(self, url: str | None = None, *, force: bool = False) -> _sync.Report:
+    def sync(self, url: str | None = None, *, force: bool = False) -> _sync.SyncReport:
         """With a `url`, join that remote first."""
         view, erase = self.view, partial(undoing.erase_traces, self.view)
         if (url is not None or force) and not view.actor.is_user:

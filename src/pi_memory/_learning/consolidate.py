@@ -12,13 +12,13 @@ from pi_memory._entries.model import Entry
 from pi_memory._entries.review import Review
 from pi_memory._entries.store import Store
 from pi_memory._errors import describe
-from pi_memory._helper import Helper, HelperError, LimitReached, estimate_tokens
 from pi_memory._learning import due, operations, prompts, tidy
 from pi_memory._learning.intake import ALIKE, Parts
 from pi_memory._learning.marks import Marks, digest
 from pi_memory._learning.operations import Group, Operation
 from pi_memory._learning.queue import Queued, helper_for, settings_for
 from pi_memory._learning.report import Consolidation, Run
+from pi_memory._llm import Helper, HelperError, LimitReached, estimate_tokens
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from pi_memory._entries.gate import gist
+from pi_memory._entries.gate import repeat_key
 from pi_memory._entries.model import Entry
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._helper import Helper, HelperError, LimitReached, estimate_tokens
 from pi_memory._learning import intake, prompts, transcript
 from pi_memory._learning.export import facts_in, facts_in_reply
 from pi_memory._learning.intake import ALIKE, Parts, Source
@@ -21,6 +20,7 @@ from pi_memory._learning.marks import Marks, digest
 from pi_memory._learning.queue import Queue, Queued, helper_for, settings_for
 from pi_memory._learning.report import Report, Run
 from pi_memory._learning.transcript import NotASession, Said, Transcript
+from pi_memory._llm import Helper, HelperError, LimitReached, estimate_tokens
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.project import Project, scopes_of
@@ -156,16 +156,18 @@ class Drain:
     def _noted(self, session: Transcript, source: Source) -> list[Said]:
         """Exported facts that look like other entries. A compaction is shown none, so it can replace none."""
         keys = {
-            gist(f.text): digest(id_, f.text) for id_, export in session.exports for f in facts_in(export)
+            repeat_key(f.text): digest(id_, f.text)
+            for id_, export in session.exports
+            for f in facts_in(export)
         }
         if not (keys := {text: key for text, key in keys.items() if key not in self._learned}):
             return []
         scopes, noted = scopes_of(source.project), []
         index = self._parts.complete_index(scopes)
         for entry in self._parts.store.entries(scopes):
-            if key := keys.get(gist(entry.text)):
+            if key := keys.get(repeat_key(entry.text)):
                 near = index.neighbours(entry, scopes, _NEIGHBOURS)
-                if any(alike >= ALIKE and gist(other.text) not in keys for other, alike in near):
+                if any(alike >= ALIKE and repeat_key(other.text) not in keys for other, alike in near):
                     noted.append(Said(key, "noted", entry.text))
         self._learned.add(set(keys.values()) - {said.key for said in noted})
         return noted

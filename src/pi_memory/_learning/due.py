@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from pi_memory._entries.model import now
-from pi_memory._entries.shelf import MAIN
+from pi_memory._entries.scope import MAIN
 from pi_memory._entries.store import Store
 from pi_memory._learning.marks import digest
 from pi_memory._workspace import files

@@ -7,8 +7,8 @@ import msgspec
 from pi_memory._entries import markdown
 from pi_memory._entries.model import Section, section_named
 from pi_memory._errors import PiMemoryError
-from pi_memory._helper import without_thinking
 from pi_memory._learning import prompts
+from pi_memory._llm import without_thinking
 
 EXPORT_REQUEST = prompts.load("compaction", "facts")
 SPLIT_TURN = "**Turn Context (split turn):**"

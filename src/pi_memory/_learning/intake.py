@@ -99,10 +99,10 @@ def save(
         stored = parts.store.entries(scopes)
         rivals = Rivals(stored)
         # A subagent sees little of the user, and much of what memory already told its parent.
-        known = "\n".join(f" {gate.gist(e.text)} " for e in stored if source.subagent and not e.done)
+        known = "\n".join(f" {gate.repeat_key(e.text)} " for e in stored if source.subagent and not e.done)
         for fact in usable:
             twin = step.repeat_of(fact.text, scopes, ticked=fact.section == "Todos")
-            if (twin and twin.done) or f" {gate.gist(fact.text)} " in known:
+            if (twin and twin.done) or f" {gate.repeat_key(fact.text)} " in known:
                 counts["repeat"] += 1
                 continue
             scope = scope_for(fact.section, project, settings)

@@ -9,10 +9,10 @@ from contextlib import suppress
 import msgspec
 
 from pi_memory._errors import PiMemoryError
-from pi_memory._helper import Helper
 from pi_memory._learning import prompts
 from pi_memory._learning.marks import digest
 from pi_memory._learning.replies import json_in
+from pi_memory._llm import Helper
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace.settings import Settings
 

@@ -12,13 +12,13 @@ import msgspec
 from pi_memory._entries.review import Review
 from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError
-from pi_memory._helper import Bridge
 from pi_memory._learning import due, intake, news, transcript
 from pi_memory._learning.consolidate import Consolidate
 from pi_memory._learning.drain import Drain, learned_marks, tokens_to_learn
 from pi_memory._learning.queue import Origin, Queue, Queued
 from pi_memory._learning.report import Consolidation, Report, Run
 from pi_memory._learning.transcript import NotASession
+from pi_memory._llm import Bridge
 from pi_memory._workspace import files
 from pi_memory._workspace.project import Project, Projects, scopes_of
 from pi_memory._workspace.settings import Settings

@@ -10,8 +10,8 @@ from datetime import datetime
 import msgspec
 
 from pi_memory._entries.model import now
-from pi_memory._helper import NO_FALLBACK, Helper, is_named, is_off, open_helper
 from pi_memory._learning.report import Run
+from pi_memory._llm import NO_FALLBACK, Helper, is_named, is_off, open_helper
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.settings import Settings

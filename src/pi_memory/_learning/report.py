@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from pi_memory._helper import Bridge
+from pi_memory._llm import Bridge
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from pi_memory._entries.gate import gist
+from pi_memory._entries.gate import repeat_key
 from pi_memory._entries.model import Actor, Entry
-from pi_memory._entries.shelf import MAIN
+from pi_memory._entries.scope import MAIN
 from pi_memory._entries.store import Step, Store
 
 ACTOR = Actor("consolidate")
@@ -41,7 +41,7 @@ def needless(entries: Sequence[Entry], stale: Sequence[Entry]) -> list[tuple[Ent
         elif entry in old:
             found.append((entry, "retired", f"the todo is over {STALE_DAYS} days old"))
         else:
-            same[gist(entry.text)].append(entry)
+            same[repeat_key(entry.text)].append(entry)
     for copies in same.values():
         keep = min(copies, key=lambda entry: (not entry.protected, entry.section == "Todos"))
         found += [

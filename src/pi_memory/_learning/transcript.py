@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 import msgspec
 
 from pi_memory._errors import PiMemoryError
-from pi_memory._helper import estimate_tokens
 from pi_memory._learning.export import SPLIT_TURN, count_exports, export_in
 from pi_memory._learning.marks import digest
 from pi_memory._learning.prompts import clipped
+from pi_memory._llm import estimate_tokens
 from pi_memory._safety.secrets import mask
 
 PIECE_TOKENS = 6000

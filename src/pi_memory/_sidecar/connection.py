@@ -12,7 +12,7 @@ from typing import IO, Any
 import msgspec
 
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._helper import Answer, Call, HelperError
+from pi_memory._llm import Answer, Call, HelperError
 from pi_memory._safety.secrets import mask
 from pi_memory._sidecar import frames
 from pi_memory._sidecar.frames import Frame

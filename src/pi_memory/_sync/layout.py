@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pi_memory._entries import markdown, splicing
 from pi_memory._entries.markdown import Document
 from pi_memory._entries.model import Entry
-from pi_memory._entries.shelf import MAIN, MAX_LINES, is_spent, pointer_names
+from pi_memory._entries.scope import MAIN, MAX_LINES, is_spent, pointer_names
 from pi_memory._errors import PiMemoryError
 from pi_memory._sync import tree
 from pi_memory._sync.scopes import Draft

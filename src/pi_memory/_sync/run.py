@@ -24,7 +24,7 @@ _WAIT_SECONDS = 60.0
 _Vanished = Literal["stop", "restore", "send"]
 
 
-class Report(msgspec.Struct, frozen=True, kw_only=True):
+class SyncReport(msgspec.Struct, frozen=True, kw_only=True):
     """What a sync did. It counts entries and topics that were added, changed or removed."""
 
     remote: str
@@ -35,19 +35,19 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """Entries that two machines edited. Both versions are live."""
 
 
-def join(store: Store, url: str, *, on_purge: OnPurge | None = None) -> Report:
+def join(store: Store, url: str, *, on_purge: OnPurge | None = None) -> SyncReport:
     """Make `url` the remote and sync, keeping what both sides hold. Files that went missing come back."""
     return _locked(store, checked_url(url), "restore", on_purge)
 
 
-def sync(store: Store, *, force: bool = False, on_purge: OnPurge | None = None) -> Report:
+def sync(store: Store, *, force: bool = False, on_purge: OnPurge | None = None) -> SyncReport:
     """With `force`, the entries of a file that was deleted or emptied here go on the other machines too."""
     if not (current := setup.load(store.folder)) or not current.url:
         raise PiMemoryError("Sync is not set up. Run `pi-memory sync init URL` with a private git repo.")
     return _locked(store, current.url, "send" if force else "stop", on_purge)
 
 
-def _locked(store: Store, url: str, vanished: _Vanished, on_purge: OnPurge | None) -> Report:
+def _locked(store: Store, url: str, vanished: _Vanished, on_purge: OnPurge | None) -> SyncReport:
     folder = store.folder
     with ExitStack() as stack:
         try:
@@ -66,7 +66,7 @@ def _locked(store: Store, url: str, vanished: _Vanished, on_purge: OnPurge | Non
             raise PiMemoryError(message) from None
 
 
-def _sync(folder: Folder, writer: Writer, url: str, vanished: _Vanished) -> Report:
+def _sync(folder: Folder, writer: Writer, url: str, vanished: _Vanished) -> SyncReport:
     with folder.lock():
         writer.recover()
     repo = Repo(folder, url)
@@ -109,7 +109,7 @@ def _sync(folder: Folder, writer: Writer, url: str, vanished: _Vanished) -> Repo
     if tip:
         repo.show(tip)
     remote = setup.without_credentials(url)
-    return Report(remote=remote, received=received, sent=merged.sent, conflicts=conflicts)
+    return SyncReport(remote=remote, received=received, sent=merged.sent, conflicts=conflicts)
 
 
 def _trusted(folder: Folder, base: Tree, ours: Tree, vanished: _Vanished) -> Tree:

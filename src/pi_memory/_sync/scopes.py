@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 
 from pi_memory._entries import markdown
-from pi_memory._entries.shelf import Shelf
+from pi_memory._entries.scope import ScopeFiles
 from pi_memory._sync import tree
 from pi_memory._sync.tree import Tree
 from pi_memory._workspace.folder import Folder
 
 
-class Draft(Shelf):
+class Draft(ScopeFiles):
     """A scope's files, held in memory."""
 
     def __init__(self, folder: Folder, scope: str, documents: Mapping[str, markdown.Document]) -> None:

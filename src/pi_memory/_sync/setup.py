@@ -28,7 +28,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     last_error: str = ""
 
 
-class State(msgspec.Struct, frozen=True, kw_only=True):
+class SyncState(msgspec.Struct, frozen=True, kw_only=True):
     """Sync, as `status` shows it."""
 
     remote: str
@@ -45,7 +45,7 @@ def is_set_up(folder: Folder) -> bool:
     return _file(folder).exists()
 
 
-def state(folder: Folder) -> State | None:
+def state(folder: Folder) -> SyncState | None:
     """None until a remote has been joined. Starts no process and takes no lock."""
     if not (setup := load(folder)):
         return None
@@ -53,7 +53,7 @@ def state(folder: Folder) -> State | None:
     with suppress(PiMemoryError, OSError):  # the rest of `status` names a file that cannot be read
         now = digests(topics.without_settings(tree.read(folder), folder))
         waiting = sorted(path for path in now | setup.digests if now.get(path) != setup.digests.get(path))
-    return State(
+    return SyncState(
         remote=without_credentials(setup.url),
         last_sync=setup.last_sync,
         last_error=setup.last_error,

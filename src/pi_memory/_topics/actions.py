@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pi_memory._entries.history import Change, without
 from pi_memory._entries.model import Actor
 from pi_memory._errors import PiMemoryError
-from pi_memory._helper import NO_FALLBACK
+from pi_memory._llm import NO_FALLBACK
 from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask
 from pi_memory._topics import changes, edits
@@ -28,7 +28,7 @@ _STATUS_NAMES: dict[str, Status] = {status: status for status in STATUSES}
 _STATUS_NAMES |= {"open": "in_progress", "completed": "done"}
 
 
-class Imported(NamedTuple):
+class ImportedTopics(NamedTuple):
     added: list[Topic]
     skipped: int
     """How many were in the ledger already."""
@@ -142,7 +142,9 @@ def settings(config: Config) -> dict[str, str]:
     }
 
 
-def import_topics(ledger: Ledger, actor: Actor, rows: Iterable[object], *, dry_run: bool = False) -> Imported:
+def import_topics(
+    ledger: Ledger, actor: Actor, rows: Iterable[object], *, dry_run: bool = False
+) -> ImportedTopics:
     """Add topics given as the ledger's JSON, but for those whose id is there already."""
     topics, refused = [], []
     for number, row in enumerate(rows, 1):
@@ -165,7 +167,7 @@ def import_topics(ledger: Ledger, actor: Actor, rows: Iterable[object], *, dry_r
             added = new_to(draft.topics)
             draft.topics |= added
             edits.mend(draft.topics)
-    return Imported(list(added.values()), len(topics) - len(added), refused)
+    return ImportedTopics(list(added.values()), len(topics) - len(added), refused)
 
 
 def revert(ledger: Ledger, step: Iterable[Change], actor: Actor, undoes: str) -> list[Change]:

@@ -16,7 +16,7 @@ from pi_memory._topics.edits import NOTE_CHARS
 from pi_memory._topics.gathered import Exchange, Gathered
 from pi_memory._topics.model import Topic
 from pi_memory._topics.profiles import Catalogue, joined, packed, profile
-from pi_memory._topics.tracker import Weights
+from pi_memory._topics.tracker import TrackerWeights
 from pi_memory._workspace.project import Project
 
 _AT_ONCE = 50
@@ -40,7 +40,7 @@ class Catalogues:
     """Callers hold `guard`, which the background thread takes for each of its small steps."""
 
     def __init__(
-        self, gathered: Gathered, embedder: Embedder, weights: Weights, guard: threading.RLock
+        self, gathered: Gathered, embedder: Embedder, weights: TrackerWeights, guard: threading.RLock
     ) -> None:
         self._gathered, self._embedder, self._weights, self._guard = gathered, embedder, weights, guard
         self._shelves: dict[tuple[str, ...], _Shelf] = {}

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from pi_memory._topics import capture, cues, matching, tracker
 from pi_memory._topics.model import Topic
-from pi_memory._topics.profiles import Catalogue, Reading
+from pi_memory._topics.profiles import Catalogue, Features
 from pi_memory._topics.sessions import Place
-from pi_memory._topics.tracker import Guess, Weights
+from pi_memory._topics.tracker import Guess, TrackerWeights
 from pi_memory._workspace.project import Project
 
 SURE_FROM = 0.65
@@ -29,11 +29,11 @@ def choice_of(guess: Guess) -> Choice:
 
 
 def choose(
-    weights: Weights,
+    weights: TrackerWeights,
     catalogue: Catalogue,
     place: Place,
     project: Project | None,
-    prompt: Reading,
+    prompt: Features,
     threshold: float,
 ) -> Choice:
     active = profile.topic if (profile := catalogue.profiles.get(place.active)) else None
@@ -63,7 +63,7 @@ def choose(
 def _named(catalogue: Catalogue, place: Place, name: str) -> Topic | None:
     """The one topic whose title or opening prompt has most of the name's words."""
     terms = matching.terms_of(name)
-    for ids in (place.trail, catalogue.shortlist(Reading(name, terms, None))):
+    for ids in (place.trail, catalogue.shortlist(Features(name, terms, None))):
         profiles = [catalogue.profiles[id_] for id_ in ids if id_ in catalogue.profiles]
         if found := [p.topic for p in profiles if 2 * len(terms & p.opening) > len(terms)]:
             return found[0] if len(found) == 1 else None

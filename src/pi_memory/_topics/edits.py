@@ -59,7 +59,7 @@ def masked(topic: Topic) -> Topic:
 
 
 def decided(topic: Topic, text: str, at: int) -> Topic:
-    if any(gate.gist(decision.text) == gate.gist(text) for decision in topic.decisions):
+    if any(gate.repeat_key(decision.text) == gate.repeat_key(text) for decision in topic.decisions):
         return topic
     return replace(topic, decisions=(*topic.decisions, Decision(at=at, text=text))[-MAX_DECISIONS:])
 
@@ -73,7 +73,7 @@ def merge(topics: dict[str, Topic], source_id: str, target_id: str) -> None:
     """Fold one topic into another, which keeps its title and takes over every reference."""
     source, target = topics.pop(source_id), topics[target_id]
     older, newer = sorted((source, target), key=lambda topic: topic.last_updated)
-    decisions = {gate.gist(d.text): d for d in (*older.decisions, *newer.decisions)}
+    decisions = {gate.repeat_key(d.text): d for d in (*older.decisions, *newer.decisions)}
     topics[target_id] = replace(
         target,
         tags=tuple(dict.fromkeys(target.tags + source.tags))[:MAX_TAGS],

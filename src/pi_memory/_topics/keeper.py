@@ -40,7 +40,7 @@ class Turn:
     """Where the session was when it came."""
 
 
-class Keeper:
+class TopicWriter:
     """Callers hold `guard`."""
 
     def __init__(self, folder: Folder, ledger: Ledger, embedder: Embedder, log_file: Path) -> None:

@@ -20,7 +20,7 @@ _COMMON_IN = 100
 
 
 @dataclass(frozen=True)
-class Reading:
+class Features:
     text: str
     terms: frozenset[str]
     vector: Vector | None
@@ -52,8 +52,8 @@ def unit(vectors: Matrix) -> Matrix:
     return scaled
 
 
-def read(text: str, vector: Vector | None, mean: Vector) -> Reading:
-    return Reading(text, terms_of(text), None if vector is None else centred(vector, mean))
+def read(text: str, vector: Vector | None, mean: Vector) -> Features:
+    return Features(text, terms_of(text), None if vector is None else centred(vector, mean))
 
 
 def joined(prompt: str, reply: str) -> str:
@@ -139,7 +139,7 @@ class Catalogue:
     def newer_than(self, topic: Topic) -> int:
         return int(np.count_nonzero(self._updated > topic.last_updated))
 
-    def shortlist(self, reading: Reading) -> list[str]:
+    def shortlist(self, reading: Features) -> list[str]:
         """The topics nearest in words, then those nearest in meaning."""
         scores: dict[str, float] = defaultdict(float)
         for term in sorted(reading.terms):

@@ -10,7 +10,7 @@ import numpy as np
 from pi_memory._embedding.base import Matrix
 from pi_memory._recall.tokens import is_cjk
 from pi_memory._topics import cues
-from pi_memory._topics.profiles import Catalogue, Profile, Reading
+from pi_memory._topics.profiles import Catalogue, Features, Profile
 from pi_memory._topics.sessions import Place
 
 Move = Literal["stay", "return", "resume", "new", "none"]
@@ -27,7 +27,7 @@ class Option(NamedTuple):
     profile: Profile | None = None
 
 
-def options(catalogue: Catalogue, place: Place, prompt: Reading, reply: Reading | None) -> list[Option]:
+def options(catalogue: Catalogue, place: Place, prompt: Features, reply: Features | None) -> list[Option]:
     """The session's own topics, the project's likeliest, a new one, and none."""
     found: dict[str, Move] = {id_: "stay" if id_ == place.active else "return" for id_ in place.trail}
     for reading in filter(None, (prompt, reply)):
@@ -40,7 +40,7 @@ def options(catalogue: Catalogue, place: Place, prompt: Reading, reply: Reading 
 
 
 def of_turn(
-    catalogue: Catalogue, place: Place, readings: list[Reading], commonness: Mapping[str, float]
+    catalogue: Catalogue, place: Place, readings: list[Features], commonness: Mapping[str, float]
 ) -> list[float]:
     """What the session, the prompt and any reply say, whatever the topic."""
     length = len(readings[0].text.encode())
@@ -72,7 +72,7 @@ def of_options(
     catalogue: Catalogue,
     place: Place,
     choices: list[Option],
-    readings: list[Reading],
+    readings: list[Features],
     commonness: Mapping[str, float],
     semantic: bool,
 ) -> Matrix:
@@ -121,7 +121,7 @@ def _in_words(weights: Mapping[str, float], whole: float, names: set[str], profi
     ]
 
 
-def _in_meaning(reading: Reading, profile: Profile) -> list[float]:
+def _in_meaning(reading: Features, profile: Profile) -> list[float]:
     if reading.vector is None or profile.rows is None or profile.centre is None:
         return [0.0] * 5
     each = (profile.rows.astype(np.float32) @ reading.vector).tolist()

@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from pi_memory._helper import Helper, HelperError
+from pi_memory._llm import Helper, HelperError
 from pi_memory._topics import edits, matching
 from pi_memory._topics.capture import Captured, storable
 from pi_memory._topics.gathered import Exchange
-from pi_memory._topics.keeper import Keeper, Turn
+from pi_memory._topics.keeper import TopicWriter, Turn
 from pi_memory._topics.model import KINDS, Topic
 
 NEW = "new"
@@ -21,7 +21,7 @@ _REPLY_CHARS = 1600
 
 
 @dataclass(frozen=True)
-class Job:
+class VerdictJob:
     turn: Turn
     reply: str
     """Masked, and bounded."""
@@ -51,7 +51,7 @@ def shown(reply: str) -> str:
     return reply if len(reply) <= _REPLY_CHARS else f"{reply[:half]}\n…\n{reply[-half:]}"
 
 
-def run(keeper: Keeper, helper: Helper, job: Job) -> None:
+def run(keeper: TopicWriter, helper: Helper, job: VerdictJob) -> None:
     """No lock is held while the model thinks, so each correction looks at the ledger afresh."""
     id_ = job.topic.id if job.topic else None
     if job.review:
@@ -66,7 +66,7 @@ def run(keeper: Keeper, helper: Helper, job: Job) -> None:
             _reword(keeper, job, id_, edits.cut(storable(short), _DISTILLED_CHARS))
 
 
-def _ask(helper: Helper, name: str, job: Job) -> str:
+def _ask(helper: Helper, name: str, job: VerdictJob) -> str:
     question: dict[str, object] = {"user": job.turn.prompt, "assistant": job.reply}
     if name == "verdict":
         question["candidates"] = [
@@ -83,7 +83,7 @@ def _ask(helper: Helper, name: str, job: Job) -> str:
     return helper.ask(system, json.dumps(question, ensure_ascii=False))
 
 
-def _verdict(answer: str, job: Job, threshold: float) -> _Verdict:
+def _verdict(answer: str, job: VerdictJob, threshold: float) -> _Verdict:
     try:
         verdict = msgspec.json.decode(answer[answer.find("{") : answer.rfind("}") + 1], type=_Verdict)
     except (ValueError, RecursionError):
@@ -98,7 +98,7 @@ def _verdict(answer: str, job: Job, threshold: float) -> _Verdict:
     return replace(verdict, topic=topic)
 
 
-def _titled(title: str, job: Job, threshold: float) -> str:
+def _titled(title: str, job: VerdictJob, threshold: float) -> str:
     """For a verdict that names no topic: the candidate that its title matches, else the tracker's choice."""
     terms = matching.terms_of(title[: edits.NOTE_CHARS])
     scores = {topic.id: matching.score(terms, topic, job.turn.project) for topic in job.candidates}
@@ -107,7 +107,7 @@ def _titled(title: str, job: Job, threshold: float) -> str:
     return job.topic.id if job.topic and job.topic.id in scores else NEW
 
 
-def _correct(keeper: Keeper, job: Job, verdict: _Verdict) -> str | None:
+def _correct(keeper: TopicWriter, job: VerdictJob, verdict: _Verdict) -> str | None:
     """Returns the id of the topic that has the exchange afterwards."""
     topics, turn = keeper.topics(), job.turn
     had = topics.get(job.topic.id) if job.topic else None
@@ -135,7 +135,7 @@ def _correct(keeper: Keeper, job: Job, verdict: _Verdict) -> str | None:
     return id_
 
 
-def _take_back(keeper: Keeper, job: Job, opened: Topic, into: str | None) -> str | None:
+def _take_back(keeper: TopicWriter, job: VerdictJob, opened: Topic, into: str | None) -> str | None:
     """Merge or drop a topic that the turn opened, unless someone has made it their own since."""
     assert job.topic
     if _claimed(opened, job.topic, keeper.place(job.turn.session).picked):
@@ -164,7 +164,7 @@ def _claimed(now: Topic, then: Topic, picked: str) -> bool:
     return now.user_title or now.id == picked or (now.links, now.tags) != (then.links, then.tags)
 
 
-def _unrecord(keeper: Keeper, job: Job, id_: str) -> None:
+def _unrecord(keeper: TopicWriter, job: VerdictJob, id_: str) -> None:
     assert job.topic
     before, said = job.topic, job.said
 
@@ -190,7 +190,7 @@ def _described(topic: Topic, verdict: _Verdict, is_new: bool) -> Topic:
     return replace(topic, title=title or topic.title, type=kind if kind in KINDS else topic.type)
 
 
-def _reword(keeper: Keeper, job: Job, id_: str, text: str) -> None:
+def _reword(keeper: TopicWriter, job: VerdictJob, id_: str, text: str) -> None:
     long = job.said.decision
 
     def reworded(topic: Topic) -> Topic:

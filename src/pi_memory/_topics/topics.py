@@ -9,19 +9,19 @@ from msgspec.structs import replace
 
 from pi_memory._embedding.base import Embedder, Vector
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._helper import Bridge, open_helper
+from pi_memory._llm import Bridge, open_helper
 from pi_memory._recall.query import Query
 from pi_memory._topics import capture, card, choosing, profiles, slow, tracker
 from pi_memory._topics.card import Card
 from pi_memory._topics.choosing import Choice
 from pi_memory._topics.gathered import Exchange
-from pi_memory._topics.keeper import Keeper, Turn
+from pi_memory._topics.keeper import TopicWriter, Turn
 from pi_memory._topics.ledger import Ledger
 from pi_memory._topics.model import Topic, now_ms
-from pi_memory._topics.profiles import Catalogue, Reading
+from pi_memory._topics.profiles import Catalogue, Features
 from pi_memory._topics.sessions import Place
 from pi_memory._topics.signals import MOVES
-from pi_memory._topics.slow import Job
+from pi_memory._topics.slow import VerdictJob
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.project import Project
 from pi_memory._workspace.settings import Settings
@@ -46,7 +46,7 @@ class _Asked:
 class Topics:
     def __init__(self, folder: Folder, ledger: Ledger, embedder: Embedder, log_file: Path) -> None:
         self._folder, self._ledger = folder, ledger
-        self._keeper = Keeper(folder, ledger, embedder, log_file)
+        self._keeper = TopicWriter(folder, ledger, embedder, log_file)
         self._weights = tracker.fitted()
         self._asked: dict[tuple[str, str], _Asked] = {}
 
@@ -96,7 +96,7 @@ class Topics:
                 del self._asked[next(iter(self._asked))]
         return choice
 
-    def settle(self, session: str, project: Project | None, prompt: str, reply: str) -> Job | None:
+    def settle(self, session: str, project: Project | None, prompt: str, reply: str) -> VerdictJob | None:
         """Keep what the reply decided, on disk. The reply may show that the prompt belonged elsewhere."""
         job = self._settle(session, project, prompt, reply)
         self._keeper.flush(_SAVE_SECONDS)
@@ -104,7 +104,7 @@ class Topics:
         self._keeper.read_back()
         return job
 
-    def refine(self, job: Job, settings: Settings, session_model: str, bridge: Bridge | None) -> None:
+    def refine(self, job: VerdictJob, settings: Settings, session_model: str, bridge: Bridge | None) -> None:
         """The slow path. It blocks while the helper model thinks; a failure is logged and changes nothing."""
         try:
             config = self._ledger.config()
@@ -169,7 +169,7 @@ class Topics:
     def _catalogue(self, project: Project | None, place: Place) -> Catalogue:
         return self._keeper.catalogues.of(project, self._keeper.topics(), place.trail, place.picked)
 
-    def _settle(self, session: str, project: Project | None, prompt: str, reply: str) -> Job | None:
+    def _settle(self, session: str, project: Project | None, prompt: str, reply: str) -> VerdictJob | None:
         keeper, config = self._keeper, self._ledger.config()
         if not config.enabled:
             return None
@@ -197,7 +197,9 @@ class Topics:
         distill = bool(config.llm_distill and topic and said.decision)
         if not (review or distill) or (choice.topic and not topic):
             return None
-        return Job(asked.turn, slow.shown(reply), exchange, said, topic, opened, candidates, review, distill)
+        return VerdictJob(
+            asked.turn, slow.shown(reply), exchange, said, topic, opened, candidates, review, distill
+        )
 
     def _unasked(self, session: str, project: Project | None, text: str) -> _Asked | None:
         """A reply whose prompt went to a sidecar that has ended since, or reached none."""
@@ -208,7 +210,9 @@ class Topics:
         topic = None if place.paused else self._keeper.topics().get(place.active)
         return _Asked(Turn(session, "", project, text, place), Choice(topic, "continue", 1, True), None)
 
-    def _reconsider(self, asked: _Asked, prompt: Reading, reply: Reading) -> tuple[Choice, tuple[Topic, ...]]:
+    def _reconsider(
+        self, asked: _Asked, prompt: Features, reply: Features
+    ) -> tuple[Choice, tuple[Topic, ...]]:
         """The choice once the reply is known, and the topics that came close."""
         keeper, turn, first = self._keeper, asked.turn, asked.choice
         if first.how not in MOVES:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pi_memory._embedding.base import Matrix, Vector
 from pi_memory._topics import cues, signals
-from pi_memory._topics.profiles import Catalogue, Reading
+from pi_memory._topics.profiles import Catalogue, Features
 from pi_memory._topics.sessions import Place
 from pi_memory._topics.signals import MOVES, Option
 
@@ -24,7 +24,7 @@ _FITTED_AMONG = 8
 """About so many topics a project had in the fitting."""
 
 
-class Weights(NamedTuple):
+class TrackerWeights(NamedTuple):
     model: str
     """The embedding model whose vectors these weights understand."""
     mean: Vector
@@ -33,10 +33,10 @@ class Weights(NamedTuple):
     words: list[str]
     """The everyday words whose presence in a prompt is a signal."""
     tables: dict[str, Matrix]
-    """By `Evidence.table`: a row for each move, over the signals of the turn and then those of the option."""
+    """By `MoveEvidence.table`: a row for each move, over the signals of the turn and then of the option."""
 
 
-class Evidence(NamedTuple):
+class MoveEvidence(NamedTuple):
     table: str
     options: list[Option]
     turn: Vector
@@ -57,15 +57,21 @@ class _Stored(msgspec.Struct):
 
 
 @cache
-def fitted() -> Weights:
+def fitted() -> TrackerWeights:
     stored = msgspec.json.decode(WEIGHTS_FILE.read_bytes(), type=_Stored)
     tables = {name: np.array(table, np.float32) for name, table in stored.tables.items()}
-    return Weights(stored.model, np.array(stored.mean, np.float32), stored.commonness, stored.words, tables)
+    return TrackerWeights(
+        stored.model, np.array(stored.mean, np.float32), stored.commonness, stored.words, tables
+    )
 
 
 def evidence(
-    weights: Weights, catalogue: Catalogue, place: Place, prompt: Reading, reply: Reading | None = None
-) -> Evidence:
+    weights: TrackerWeights,
+    catalogue: Catalogue,
+    place: Place,
+    prompt: Features,
+    reply: Features | None = None,
+) -> MoveEvidence:
     readings = [prompt, reply] if reply else [prompt]
     options = signals.options(catalogue, place, prompt, reply)
     semantic = all(reading.vector is not None for reading in readings) and not any(
@@ -84,11 +90,15 @@ def evidence(
         turn = np.concatenate([turn, prompt.vector])
     rows = signals.of_options(catalogue, place, options, readings, weights.commonness, semantic)
     table = f"{'reply' if reply else 'prompt'} by {'meaning' if semantic else 'words'}"
-    return Evidence(table, options, turn, rows)
+    return MoveEvidence(table, options, turn, rows)
 
 
 def weigh(
-    weights: Weights, catalogue: Catalogue, place: Place, prompt: Reading, reply: Reading | None = None
+    weights: TrackerWeights,
+    catalogue: Catalogue,
+    place: Place,
+    prompt: Features,
+    reply: Features | None = None,
 ) -> list[Guess]:
     """Every option with its chance, the likeliest first."""
     found = evidence(weights, catalogue, place, prompt, reply)

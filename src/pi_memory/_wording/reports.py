@@ -42,7 +42,7 @@ def summary(state: "Status") -> str:
     return f"pi-memory: {count(state.entries, 'entry', 'entries')}, {count(state.topics, 'topic')}{problems}"
 
 
-def _sync_state(state: "_sync.State") -> str:
+def _sync_state(state: "_sync.SyncState") -> str:
     waiting = f"{count(len(state.waiting), 'file')} waiting" if state.waiting else "nothing waiting"
     return f"{state.remote}; last sync {local_time(state.last_sync or 'never')}; {waiting}"
 
@@ -100,7 +100,7 @@ def drain(done: "_learning.Report", dry_run: bool) -> str:
     return "\n".join([head, *done.notes])
 
 
-def sync(done: "_sync.Report") -> str:
+def sync(done: "_sync.SyncReport") -> str:
     conflicts = (
         f" {count(done.conflicts, 'entry', 'entries')} edited on two machines: see `pi-memory review`."
     )

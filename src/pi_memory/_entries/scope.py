@@ -1,0 +1,216 @@
+"""One scope's Markdown files: what they hold now, and what they must hold after a change."""
+
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from functools import partial
+
+import msgspec
+
+from pi_memory._entries import markdown, splicing
+from pi_memory._entries.gate import repeat_key
+from pi_memory._entries.markdown import Document
+from pi_memory._entries.model import SECTIONS, Entry
+from pi_memory._entries.splicing import BulletPlace
+from pi_memory._errors import PiMemoryError, describe
+from pi_memory._workspace.files import Watched
+from pi_memory._workspace.folder import Folder
+
+MAIN = "MEMORY.md"
+MAX_LINES = 150
+_POINTER_NAMES = 20
+_MOST_RESERVED = 10
+TEMPLATE = "# Memory\n\n<!-- One fact a bullet, under its heading. Edit freely. -->\n" + "".join(
+    f"\n## {section}\n" for section in SECTIONS
+)
+
+
+class ScopeFiles:
+    """Not thread-safe: the store guards it."""
+
+    def __init__(self, folder: Folder, scope: str) -> None:
+        self.path = folder.scope(scope)
+        self._scope = scope
+        self._watched: dict[str, Watched[Document]] = {}
+        self.documents: dict[str, Document] = {}
+        self.files: Mapping[str, tuple[Entry, ...]] = {}
+        """Replaced, never altered, so that a reader can tell by identity what has changed."""
+        self.problems: dict[str, str] = {}
+        self.by_id: dict[str, Entry] = {}
+        self.by_repeat_key: dict[str, list[Entry]] = {}
+        self._clash = False
+
+    def refresh(self) -> None:
+        names = []
+        with suppress(FileNotFoundError, NotADirectoryError):
+            names = sorted(n for n in os.listdir(self.path) if n == MAIN or _is_overflow(n))
+        documents, self.problems = {}, {}
+        for name in names:
+            try:
+                documents[name] = self.watched(name).get()
+            except (PiMemoryError, OSError) as error:
+                self.problems[name] = describe(error)
+        changed = [n for n in self.documents | documents if self.documents.get(n) is not documents.get(n)]
+        self.documents = documents
+        if changed:
+            self._watched = {name: self._watched[name] for name in names}
+            self._take(changed)
+
+    def watched(self, name: str) -> Watched[Document]:
+        if name not in self._watched:
+            self._watched[name] = Watched(self.path / name, partial(self._parse, name))
+        return self._watched[name]
+
+    def _parse(self, name: str, text: str) -> Document:
+        if "\0" in text[:4]:
+            raise PiMemoryError(f"{self.path / name} is not UTF-8 (it looks like UTF-16). Save it as UTF-8.")
+        return markdown.parse(text, self._scope, f"projects/{self._scope}/{name}" if self._scope else name)
+
+    def _take(self, changed: Sequence[str]) -> None:
+        """Index the changed files. Once two entries share an id, file order decides, so redo them all."""
+        files = dict(self.files)
+        if self._clash:
+            changed, files, self.by_id, self.by_repeat_key = list(self.documents), {}, {}, {}
+        redone, self._clash = self._clash, False
+        for name in changed:
+            for entry in files.pop(name, ()):
+                del self.by_id[entry.id]
+                self.by_repeat_key[key := repeat_key(entry.text)].remove(entry)
+                if not self.by_repeat_key[key]:
+                    del self.by_repeat_key[key]
+        repeats: defaultdict[str, int] = defaultdict(int)
+        for name in changed:
+            if name not in self.documents:
+                continue
+            entries = []
+            for item in self.documents[name].items:
+                entry, given = item.entry, item.entry.id
+                while entry.id in self.by_id:
+                    self._clash = True
+                    repeats[given] += 1
+                    entry = msgspec.structs.replace(entry, id=markdown.derived_id(given, repeats[given]))
+                self.by_id[entry.id] = entry
+                self.by_repeat_key.setdefault(repeat_key(entry.text), []).append(entry)
+                entries.append(entry)
+            kept = self.files.get(name)
+            files[name] = kept if kept == tuple(entries) else tuple(entries)
+        self.files = {name: files[name] for name in self.documents}
+        if self._clash and not redone:
+            self._take(changed)
+
+    def place_of(self, entry: Entry) -> BulletPlace:
+        document = self.documents[name := _file_name(entry)]
+        return splicing.place_of(document, document.items[self.files[name].index(entry)])
+
+    def plan(
+        self,
+        replace: Mapping[str, Entry | None],
+        add: Sequence[Entry],
+        places: Mapping[str, BulletPlace] = {},
+    ) -> dict[str, Document]:
+        """The files as they must become: entries replaced in place or removed, by id, and others added."""
+        if MAIN in self.problems:
+            raise PiMemoryError(self.problems[MAIN])
+        documents = dict(self.documents)
+        if MAIN not in documents or not documents[MAIN].text.strip():
+            documents = {MAIN: self._parse(MAIN, TEMPLATE)} | {
+                n: d for n, d in documents.items() if n != MAIN
+            }
+        for name in {_file_name(self.by_id[id_]) for id_ in replace}:
+            edits = {at: replace[e.id] for at, e in enumerate(self.files[name]) if e.id in replace}
+            documents[name] = self._splice(name, documents[name], edits)
+        add = [e for e in add if e.id not in places or not self._put_back(documents, e, places[e.id])]
+        for name, entries in _place(documents, add).items():
+            documents[name] = self._splice(name, documents.get(name) or self._parse(name, ""), {}, entries)
+        touched = {name: doc for name, doc in documents.items() if doc is not self.documents.get(name)}
+        for name, document in touched.items():
+            if name != MAIN and is_spent(document):
+                touched[name] = self._parse(name, "")
+                del documents[name]
+        if documents.keys() - {MAIN} != self.documents.keys() - {MAIN}:
+            listed = pointer_names(documents.keys() | self.problems.keys())
+            touched[MAIN] = self._parse(MAIN, splicing.splice(documents[MAIN], {}, (), listed))
+        return touched
+
+    def _put_back(self, documents: dict[str, Document], entry: Entry, place: BulletPlace) -> bool:
+        old = documents.get(name := _file_name(entry))
+        if not old or not (text := splicing.put_back(old, entry, place)):
+            return False
+        new = self._parse(name, text)
+        if fits := _reads_as(new, [entry, *(item.entry for item in old.items)]):
+            documents[name] = new
+        return fits
+
+    def _splice(
+        self, name: str, old: Document, edits: Mapping[int, Entry | None], add: Sequence[Entry] = ()
+    ) -> Document:
+        """Splice, and refuse unless the result reads back as exactly what was meant."""
+        new = self._parse(name, splicing.splice(old, edits, add))
+        meant = [entry for at, item in enumerate(old.items) if (entry := edits.get(at, item.entry))]
+        if not _reads_as(new, [*meant, *add]):
+            raise PiMemoryError(
+                f"Not saved: the change would alter how other lines of {self.path / name} read. "
+                "Look there for an unclosed fence or comment, or stray indentation."
+            )
+        return new
+
+    def room(self) -> int:
+        """How many more lines of entries MEMORY.md takes."""
+        main = self.documents.get(MAIN)
+        return _room(main) if main else 0
+
+
+def pointer_names(files: Iterable[str]) -> list[str]:
+    names = sorted(set(files) - {MAIN})
+    return names[:_POINTER_NAMES] + ["and every other auto-*.md"] * (len(names) > _POINTER_NAMES)
+
+
+def _file_name(entry: Entry) -> str:
+    return entry.file.rpartition("/")[2]
+
+
+def _reads_as(document: Document, entries: Sequence[Entry]) -> bool:
+    return sorted(map(_meaning, entries)) == sorted(_meaning(item.entry) for item in document.items)
+
+
+def _meaning(entry: Entry) -> tuple[object, ...]:
+    return entry.section, entry.text, entry.user, entry.done
+
+
+def _is_overflow(name: str) -> bool:
+    return name.startswith("auto-") and name.endswith(".md")
+
+
+def is_spent(document: Document) -> bool:
+    """Nothing is left in it but our own headings."""
+    return {line.strip() for line in document.lines} <= {"", *(f"## {section}" for section in SECTIONS)}
+
+
+def _room(document: Document) -> int:
+    """Free lines, less those that a pointer, missing headings and the gap below one may come to need."""
+    listed = {item.entry.section for item in document.items}
+    reserved = sum(3 if s not in document.tails else s not in listed for s in SECTIONS)
+    return MAX_LINES - len(document.lines) - reserved - (not document.pointers)
+
+
+def _place(documents: Mapping[str, Document], entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """MEMORY.md while it has room, then an overflow file that has, then a new one."""
+    placed: defaultdict[str, list[Entry]] = defaultdict(list)
+    if not entries:
+        return placed
+    roomy = [name for name, document in documents.items() if len(document.lines) < MAX_LINES - _MOST_RESERVED]
+    rooms = {name: _room(documents[name]) for name in (MAIN, *roomy)}
+    for entry in entries:
+        size = entry.text.count("\n") + 1
+        name = next((name for name, room in rooms.items() if room >= size), "")
+        if not name:
+            name = f"auto-{date.today()}-{secrets.token_hex(3)}.md"
+            rooms[name] = _room(markdown.parse(""))
+        placed[name].append(entry)
+        rooms[name] -= size
+        if rooms[name] <= 0:
+            del rooms[name]
+    return placed

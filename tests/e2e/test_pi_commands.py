@@ -1,0 +1,81 @@
+"""/remember, /forget and /memory in real Pi."""
+
+import pytest
+
+from support.harness import Dialogs, tool
+
+
+@pytest.fixture
+def do(box):
+    """Run a command with these answers to its dialogs, and return what it said."""
+    box.sidecar().close()
+    dialogs = Dialogs()
+
+    def run(command, *answers):
+        dialogs.answers.extend(answers)
+        said = pi.say(command)
+        assert not dialogs.answers
+        return said
+
+    run.dialogs = dialogs
+    with box.rpc(on_dialog=dialogs) as pi:
+        yield run
+
+
+def test_remember_takes_a_section_and_a_scope_and_keeps_the_text_whole(box, do):
+    texts = [
+        "install it with npm i --global",
+        "two lines\n- and <!-- id:x --> in one",
+        "conventional commits",
+    ]
+    for head, text in zip(("--global CONV ", "todo --project ", "prefs "), texts, strict=True):
+        do(f"/remember {head}{text}")
+    found = {entry["text"]: (entry["section"], entry["scope"], entry["user"]) for entry in box.json("list")}
+    places = [("Conventions", "global", True), ("Todos", "project", True), ("Preferences", "global", True)]
+    assert found == dict(zip(texts, places, strict=True))
+    assert "Already" in do("/remember prefs conventional commits")
+
+
+def test_remember_offers_to_replace_a_close_entry(box, do):
+    do("/remember This repo uses npm as its package manager")
+    do("/remember The staging database is reset every Monday")
+    assert not do.dialogs.seen
+    do("/remember The staging database is reset every Friday", False)
+    assert "Replaced" in do("/remember This repo uses pnpm as its package manager", True)
+    assert "uses npm" in do.dialogs.seen[-1]["message"]
+    assert len(texts := box.texts()) == 3 and "This repo uses pnpm as its package manager" in texts
+    assert "uses npm" in do("/memory history")
+
+
+def test_forget_finds_an_entry_by_its_words_and_undo_brings_it_back(box, do):
+    do("/remember Staging needs the VPN \x1b[2J")
+    do("/forget vpn", "VPN", False)
+    assert len(box.texts()) == 1
+    assert "\x1b" not in do("/forget vpn", "VPN", True) + str(do.dialogs.seen[-1]["message"])
+    assert box.texts() == []
+    do("/memory undo")
+    assert box.texts() == ["Staging needs the VPN \x1b[2J"]
+    assert "session files" in do("/forget --purge vpn", "VPN", True)
+
+
+def test_memory_browses_edits_reviews_and_explains(box, do):
+    do("/remember todo Rotate the signing key")
+    do("/memory", "Browse", "Rotate", "Edit", "Rotate the signing key in May")
+    do("/memory search signing", "Rotate", "Make global")
+    do("/memory signing", "Rotate", "Tick off")
+    (entry,) = box.json("list")
+    assert (entry["text"], entry["scope"], entry["done"]) == ("Rotate the signing key in May", "global", True)
+
+    (box.agent_dir / "pi-memory.env").write_text("PI_MEMORY_REVIEW=1\n")
+    box.llm.script.extend(
+        tool("memory_save", text=text) for text in ("Builds need Node 24", "Lint is optional")
+    )
+    do("note those")
+    assert len(box.texts()) == 1
+    assert "Still waiting for review: 0" in do("/memory review", "Approve", "Reject")
+    assert sorted(box.texts()) == ["Builds need Node 24", "Rotate the signing key in May"]
+
+    do("which Node version do builds need?")
+    for said in (do("/memory why"), box.cli("why").stdout):
+        assert "which Node version" in said and "Builds need Node 24" in said and " ms" in said
+    assert "relevance" in do("/memory why node version for builds")
