@@ -50,10 +50,6 @@ Some prose that is no entry.
 - [ ] [user] Open <!-- id:abcdef012345 user ts:2026-01-02T03:04:05.006 -->"""
 
 
-def read(text):
-    return [(item.entry.section, item.entry.text) for item in markdown.parse(text).items]
-
-
 @pytest.fixture
 def memory(home):
     (home / "memory").mkdir()
@@ -64,6 +60,20 @@ def memory(home):
 @pytest.fixture
 def main(home):
     return home / "memory" / "MEMORY.md"
+
+
+@pytest.fixture
+def entries_of(memory, main):
+    def save_and_read(text):
+        main.write_bytes(text.encode())
+        return memory.entries()
+
+    return save_and_read
+
+
+@pytest.fixture
+def read(entries_of):
+    return lambda text: [(entry.section, entry.text) for entry in entries_of(text)]
 
 
 @pytest.mark.parametrize(
@@ -81,14 +91,12 @@ def main(home):
         *(CLEAN.replace("- ", bullet) for bullet in ("* ", "+ ", "1. ", "2) ", "• ", "-", "  - ", "-\t")),
     ],
 )
-def test_a_file_reads_the_same_however_it_was_typed_or_saved(text):
+def test_a_file_reads_the_same_however_it_was_typed_or_saved(read, entries_of, text):
     assert read(text) == [("Preferences", "Use pnpm"), ("Todos", "补充测试")]
-    assert [item.entry.id for item in markdown.parse(text).items] == [
-        item.entry.id for item in markdown.parse(CLEAN).items
-    ]
+    assert [entry.id for entry in entries_of(text)] == [entry.id for entry in entries_of(CLEAN)]
 
 
-def test_a_file_edited_by_hand_reads_as_meant():
+def test_a_file_edited_by_hand_reads_as_meant(read):
     assert read(BY_HAND) == [
         ("Conventions", "Star bullet\nthat wraps\n  * and nests"),
         ("Conventions", "Numbered"),
@@ -124,7 +132,7 @@ SAVED = "- saved <!-- id:aaaaaa ts:x -->\n"
         ("---\n# meta\n\ntags:\n- tag\n---\n- a", [("Findings", "a")]),
     ],
 )
-def test_slips_and_habits_of_the_hand(text, meant):
+def test_slips_and_habits_of_the_hand(read, text, meant):
     assert read(text) == meant
 
 
@@ -138,7 +146,7 @@ def test_the_originals_folder_opens_whole_and_reading_rewrites_nothing(home):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
-def test_the_originals_unescaped_newlines_stay_one_entry():
+def test_the_originals_unescaped_newlines_stay_one_entry(read):
     text = "## Findings\n\n<!-- Hint -->\n\n- one\ntwo\n\nthree <!-- id:aaaaaa ts:x -->\n## Todos\n- four"
     assert read(text) == [("Findings", "one\ntwo\n\nthree"), ("Todos", "four")]
 

@@ -1,1 +1,6 @@
-"""Entries: their model, Markdown, store, gate and history."""
+"""Entries: the durable facts, each a bullet in a Markdown file.
+
+`model` says what an entry is. `markdown` reads a file, `splicing` changes lines in one, and `scope` holds
+the files of one scope. `store` is the one way to change entries: each text passes the `gate`, and each change
+goes into `history`. `review` holds the changes of a model that must wait for the user.
+"""

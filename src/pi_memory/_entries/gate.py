@@ -10,7 +10,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def clean(text: str, limit: int = MAX_ENTRY_CHARS) -> Masked:
-    """Normalise and mask a text. Refuses one that is empty, too long or nothing but a secret."""
+    """Normalise a text's line ends and outer spaces, and mask its secrets.
+
+    Raises `PiMemoryError` if it is empty, longer than `limit` characters, not valid UTF-8, or only a secret.
+    """
     text = text.strip().removeprefix("\ufeff")
     if len(text) > limit:
         raise PiMemoryError(f"Not saved: {len(text):,} characters, and the limit is {limit:,}. Shorten it.")
@@ -25,5 +28,5 @@ def clean(text: str, limit: int = MAX_ENTRY_CHARS) -> Masked:
 
 
 def repeat_key(text: str) -> str:
-    """A text less its letter case, spacing and closing stop: equal gists are one fact said twice."""
+    """The text without letter case, extra spaces or a closing full stop. Texts of one key are repeats."""
     return " ".join(text.casefold().split()).rstrip(".。!！")

@@ -28,7 +28,7 @@ _FENCE = re.compile(r"( {0,3})(`{3,}(?!.*`)|~{3,})")
 _FRONT_MATTER_KEY = re.compile(r"[\w-]+ *[:=]")
 METADATA = re.compile(r"<!--\s{0,9}id: ?([^\s>]{1,200})((?:\s{1,9}[^\s>]{1,60}){0,6}?)\s{0,9}-->", re.I)
 # Nearly every line of a large store is one that we wrote, with nothing to unescape, and reads in one step.
-_PLAIN = re.compile(
+_SIMPLE_ENTRY = re.compile(
     r"- (\[user\] )?([^\s\[(<&][^<&]*)(?<!\s) <!-- id:(\w{1,99})(?: user)? (ts:[\w:.-]{1,50}) -->"
 )
 _FLAG = re.compile(r"\[(user)\]\s*|\[([ x])\](?:\s+|$)", re.I)
@@ -41,7 +41,7 @@ _REFERABLE = re.compile(rf"[<&\[({CONTROLS}]")
 
 
 class Item(msgspec.Struct, frozen=True, gc=False):
-    """An entry and its lines. It has the id that its comment gives, else a hash of its scope and text."""
+    """An entry and the lines of its file that it takes up: `lines[start:end]`."""
 
     entry: Entry
     start: int
@@ -49,32 +49,43 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 
 
 class Document(msgspec.Struct, frozen=True):
+    """One parsed Markdown file: its exact lines, and where the entries and sections lie among them."""
+
     lines: tuple[str, ...]
-    """With their line ends."""
+    """Every line, with its line end."""
     items: tuple[Item, ...]
     tails: Mapping[Section, int]
     """For each section that has a heading, the line before which a new entry goes."""
     pointers: tuple[int, ...]
     """The lines that name overflow files."""
     bom: str = ""
+    """The byte order mark, if the file begins with one."""
 
     @property
     def text(self) -> str:
+        """The file exactly as it was read."""
         return self.bom + "".join(self.lines)
 
 
 def derived_id(*parts: object) -> str:
+    """An id that is the same on every machine: a hash of the parts."""
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:12]
 
 
 def parse(text: str, project_id: str = "", file: str = "") -> Document:
+    """Read a file's entries, giving each this `project_id` and `file`. Any text can be parsed.
+
+    An entry has the id that its comment gives or, typed by hand, a hash of its scope and text.
+    """
     raw = tuple(_LINE.findall(text.removeprefix(BOM)))
     lines = [line.rstrip() for line in raw]
     items: list[Item] = []
     pointers: list[int] = []
     tails: dict[Section, int] = {}
     around: list[tuple[int, Section]] = []  # the section headings that this line is under, by depth
-    direct, listed, blocks = False, False, _Blocks(lines)
+    direct = False  # the nearest heading above is a section's, so new entries may go here
+    listed = False  # a bullet has come since that heading
+    blocks = _Blocks(lines)
     at = _after_front_matter(lines)
     while at < len(lines):
         line, start = lines[at], at
@@ -82,8 +93,8 @@ def parse(text: str, project_id: str = "", file: str = "") -> Document:
         if not line:
             continue
         section = around[-1][1] if around else "Findings"
-        if (plain := _PLAIN.fullmatch(line)) and (at == len(lines) or lines[at].startswith("- ")):
-            items.append(Item(_plain_entry(plain, section, project_id, file), start, at))
+        if (plain := _SIMPLE_ENTRY.fullmatch(line)) and (at == len(lines) or lines[at].startswith("- ")):
+            items.append(Item(_simple_entry(plain, section, project_id, file), start, at))
             listed = True
         elif bullet := bullet_of(line):
             if _POINTER.match(line, bullet.end()):
@@ -109,14 +120,17 @@ def parse(text: str, project_id: str = "", file: str = "") -> Document:
 
 
 def bullet_of(line: str) -> re.Match[str] | None:
+    """The match of the bullet that begins a line: group 1 is its indentation, and group 2 its marker."""
     return None if _RULE.fullmatch(line) else BULLET.match(line)
 
 
 def indent_of(line: str) -> int:
+    """The width of a line's indentation, in columns."""
     return len(line[: len(line) - len(line.lstrip())].replace("\u3000", "  ").expandtabs(4))
 
 
 def _after_front_matter(lines: Sequence[str]) -> int:
+    """The number of the first line after the YAML or TOML front matter; 0 if there is none."""
     first = next((i for i, line in enumerate(lines) if line), 0)
     key = next((line for line in islice(lines, first + 1, None) if line and not line.startswith("# ")), "")
     if key and lines[first] in ("---", "+++") and _FRONT_MATTER_KEY.match(key):
@@ -129,7 +143,10 @@ def _after_front_matter(lines: Sequence[str]) -> int:
 
 
 def _heading(lines: Sequence[str], at: int) -> tuple[int, list[str], int] | None:
-    """Depth, words and end of a heading. A line that is only a section's name, bold or not, is one."""
+    """The depth, the words and the end of the heading that starts at this line; None if none does.
+
+    A line that holds only a section's name, bold or not, counts as a heading.
+    """
     line = lines[at]
     words = re.findall(r"\w[\w-]*", re.sub(r"(?i)\bto do", "todo", line[:200].replace("_", " ")))
     named = bool(words and section_named(words[0]))
@@ -145,7 +162,10 @@ def _heading(lines: Sequence[str], at: int) -> tuple[int, list[str], int] | None
 
 
 def _section_of(words: Sequence[str], depth: int, nested: bool) -> Section | None:
-    """Inside a section only a bare name opens another, so that "Git conventions" can be a part of it."""
+    """The section that a heading of these words opens, if any.
+
+    Inside a section (`nested`) only a bare name opens another, so that "Git conventions" can be part of it.
+    """
     if nested or (len(words) == 1 and words[0].isascii()):
         return section_named(words[0]) if len(words) == 1 else None
     candidates = words[-1:] if depth == 1 else words[:3]
@@ -166,6 +186,7 @@ class _Blocks:
         return [at for at, line in enumerate(self._lines) if _FENCE.match(line)]
 
     def end(self, at: int) -> int:
+        """The line after the fence or comment that opens at line `at`; the next line if none opens there."""
         lines = self._lines
         if fence := _FENCE.match(lines[at]):
             kind = fence[2][0]
@@ -191,12 +212,16 @@ class _Blocks:
 
 
 def _closes_comment(line: str) -> bool:
+    """Whether a line holds a `-->` other than that of an entry's own comment."""
     found = METADATA.search(line)
     return "-->" in (line[found.end() :] if found and bullet_of(line) else line)
 
 
 def _item_end(lines: Sequence[str], start: int, bullet: re.Match[str], blocks: _Blocks) -> int:
-    """A bullet owns the indented lines below it and, typed by hand, the lines that it wraps onto."""
+    """The line after the last one of the bullet at line `start`.
+
+    A bullet owns the indented lines below it and, if typed by hand, the unindented lines that it wraps onto.
+    """
     indent, end = indent_of(lines[start]), start + 1
     marked, loose = bool(METADATA.search(lines[start])), False
     for at in range(start + 1, len(lines)):
@@ -222,6 +247,7 @@ def _item_end(lines: Sequence[str], start: int, bullet: re.Match[str], blocks: _
 def _entry(
     lines: list[str], bullet: re.Match[str], section: Section, project_id: str, file: str
 ) -> Entry | None:
+    """The entry in one bullet's lines; None if the bullet has no text."""
     text = lines[0][bullet.end() :]
     if len(lines) > 1:
         width = len(bullet[1].expandtabs(4)) + len(bullet[2])
@@ -248,7 +274,8 @@ def _entry(
     )
 
 
-def _plain_entry(line: re.Match[str], section: Section, project_id: str, file: str) -> Entry:
+def _simple_entry(line: re.Match[str], section: Section, project_id: str, file: str) -> Entry:
+    """The entry in a line that `_SIMPLE_ENTRY` matched."""
     user, at = bool(line[1]), _timestamp(line[4])
     return Entry(
         id=line[3], section=section, text=line[2], user=user, timestamp=at, project_id=project_id, file=file
@@ -256,6 +283,7 @@ def _plain_entry(line: re.Match[str], section: Section, project_id: str, file: s
 
 
 def _timestamp(words: str) -> str:
+    """The time after `ts:` in a comment's words; `UNDATED` if it is missing or malformed."""
     try:
         datetime.fromisoformat(value := words.partition("ts:")[2].split()[0])
     except (ValueError, IndexError):

@@ -11,13 +11,13 @@ Scope = Literal["global", "project"]
 SECTIONS: tuple[Section, ...] = ("Preferences", "Conventions", "Findings", "Todos")
 UNDATED = "1970-01-01T00:00:00.000"
 
-_NAMES: dict[Section, str] = {
+_SECTION_NAMES: dict[Section, str] = {
     "Preferences": "pref prefs preference preferences 偏好",
     "Conventions": "conv convention conventions 约定",
     "Findings": "finding findings 发现",
     "Todos": "todo todos to-do to-dos 待办",
 }
-_SECTION_BY_NAME = {name: section for section, names in _NAMES.items() for name in names.split()}
+_SECTION_BY_NAME = {name: section for section, names in _SECTION_NAMES.items() for name in names.split()}
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -31,16 +31,17 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     timestamp: str = UNDATED
     """Local time of the last change to its text."""
     project_id: str = ""
-    """Its project's folder; empty for a global entry."""
+    """The name of its project's folder under `projects/`; empty for a global entry."""
     file: str = ""
     """Its file, relative to the memory folder."""
     typed: bool = False
-    """It was typed into the file by hand."""
+    """It was typed into the file by hand, so it has no comment with an id."""
     done: bool = False
     """It is ticked off, and so no longer recalled."""
 
     @property
     def scope(self) -> Scope:
+        """Whether it holds in one project or in all."""
         return "project" if self.project_id else "global"
 
     @property
@@ -54,19 +55,24 @@ class Actor(msgspec.Struct, frozen=True):
 
     who: str
     session: str = ""
+    """The id of the session in which the change is made, if any."""
 
     @property
     def is_user(self) -> bool:
+        """Whether this is the user, who alone may change protected entries."""
         return self.who == "user"
 
 
 def section_named(name: str) -> Section | None:
+    """The section that a word names, in any letter case (`pref`, `TODOS`, `约定`); else None."""
     return _SECTION_BY_NAME.get(name.casefold())
 
 
 def new_id() -> str:
+    """A random id of twelve hex digits."""
     return secrets.token_hex(6)
 
 
 def now() -> str:
+    """The local time, in the form of an entry's timestamp."""
     return datetime.now().isoformat(timespec="milliseconds")

@@ -22,28 +22,34 @@ from pi_memory._workspace.folder import Folder
 MAIN = "MEMORY.md"
 MAX_LINES = 150
 _POINTER_NAMES = 20
-_MOST_RESERVED = 10
+_MAX_RESERVED_LINES = 10
 TEMPLATE = "# Memory\n\n<!-- One fact a bullet, under its heading. Edit freely. -->\n" + "".join(
     f"\n## {section}\n" for section in SECTIONS
 )
 
 
 class ScopeFiles:
-    """Not thread-safe: the store guards it."""
+    """The parsed Markdown files of one scope, with their entries by file, by id and by wording.
+
+    It reads files and plans changes, but writes nothing. It is not thread-safe: the store holds a lock.
+    """
 
     def __init__(self, folder: Folder, scope: str) -> None:
         self.path = folder.scope(scope)
         self._scope = scope
         self._watched: dict[str, Watched[Document]] = {}
         self.documents: dict[str, Document] = {}
+        """Each readable file, by name."""
         self.files: Mapping[str, tuple[Entry, ...]] = {}
-        """Replaced, never altered, so that a reader can tell by identity what has changed."""
+        """Each file's entries. Replaced, never altered, so that a reader can tell a change by identity."""
         self.problems: dict[str, str] = {}
+        """Why a file cannot be read, by its name."""
         self.by_id: dict[str, Entry] = {}
         self.by_repeat_key: dict[str, list[Entry]] = {}
-        self._clash = False
+        self._has_shared_ids = False
 
     def refresh(self) -> None:
+        """Read again whichever files have changed on disk."""
         names = []
         with suppress(FileNotFoundError, NotADirectoryError):
             names = sorted(n for n in os.listdir(self.path) if n == MAIN or _is_overflow(n))
@@ -60,6 +66,7 @@ class ScopeFiles:
             self._take(changed)
 
     def watched(self, name: str) -> Watched[Document]:
+        """The cache of the file of this name."""
         if name not in self._watched:
             self._watched[name] = Watched(self.path / name, partial(self._parse, name))
         return self._watched[name]
@@ -70,11 +77,14 @@ class ScopeFiles:
         return markdown.parse(text, self._scope, f"projects/{self._scope}/{name}" if self._scope else name)
 
     def _take(self, changed: Sequence[str]) -> None:
-        """Index the changed files. Once two entries share an id, file order decides, so redo them all."""
+        """Bring `files`, `by_id` and `by_repeat_key` up to date with the files that have changed.
+
+        Of entries that share an id the first in file order keeps it, so then every file is indexed again.
+        """
         files = dict(self.files)
-        if self._clash:
+        if self._has_shared_ids:
             changed, files, self.by_id, self.by_repeat_key = list(self.documents), {}, {}, {}
-        redone, self._clash = self._clash, False
+        redone, self._has_shared_ids = self._has_shared_ids, False
         for name in changed:
             for entry in files.pop(name, ()):
                 del self.by_id[entry.id]
@@ -89,7 +99,7 @@ class ScopeFiles:
             for item in self.documents[name].items:
                 entry, given = item.entry, item.entry.id
                 while entry.id in self.by_id:
-                    self._clash = True
+                    self._has_shared_ids = True
                     repeats[given] += 1
                     entry = msgspec.structs.replace(entry, id=markdown.derived_id(given, repeats[given]))
                 self.by_id[entry.id] = entry
@@ -98,10 +108,11 @@ class ScopeFiles:
             kept = self.files.get(name)
             files[name] = kept if kept == tuple(entries) else tuple(entries)
         self.files = {name: files[name] for name in self.documents}
-        if self._clash and not redone:
+        if self._has_shared_ids and not redone:
             self._take(changed)
 
     def place_of(self, entry: Entry) -> BulletPlace:
+        """Where one of this scope's entries stands in its file."""
         document = self.documents[name := _file_name(entry)]
         return splicing.place_of(document, document.items[self.files[name].index(entry)])
 
@@ -111,7 +122,12 @@ class ScopeFiles:
         add: Sequence[Entry],
         places: Mapping[str, BulletPlace] = {},
     ) -> dict[str, Document]:
-        """The files as they must become: entries replaced in place or removed, by id, and others added."""
+        """Each file that a change alters, as it must become. An empty document means: delete the file.
+
+        `replace` gives, by id, the entry that takes another's place, or None to remove it. The entries of
+        `add` go under their section's heading or, if `places` has their id, back where they once stood.
+        Raises `PiMemoryError` if MEMORY.md cannot be read, or if other entries would read differently.
+        """
         if MAIN in self.problems:
             raise PiMemoryError(self.problems[MAIN])
         documents = dict(self.documents)
@@ -123,7 +139,7 @@ class ScopeFiles:
             edits = {at: replace[e.id] for at, e in enumerate(self.files[name]) if e.id in replace}
             documents[name] = self._splice(name, documents[name], edits)
         add = [e for e in add if e.id not in places or not self._put_back(documents, e, places[e.id])]
-        for name, entries in _place(documents, add).items():
+        for name, entries in _choose_files(documents, add).items():
             documents[name] = self._splice(name, documents.get(name) or self._parse(name, ""), {}, entries)
         touched = {name: doc for name, doc in documents.items() if doc is not self.documents.get(name)}
         for name, document in touched.items():
@@ -136,6 +152,7 @@ class ScopeFiles:
         return touched
 
     def _put_back(self, documents: dict[str, Document], entry: Entry, place: BulletPlace) -> bool:
+        """Return an entry to its old place in `documents`. False if it no longer fits there."""
         old = documents.get(name := _file_name(entry))
         if not old or not (text := splicing.put_back(old, entry, place)):
             return False
@@ -164,8 +181,11 @@ class ScopeFiles:
 
 
 def pointer_names(files: Iterable[str]) -> list[str]:
+    """What MEMORY.md's pointer line lists, given the names of a scope's files."""
     names = sorted(set(files) - {MAIN})
-    return names[:_POINTER_NAMES] + ["and every other auto-*.md"] * (len(names) > _POINTER_NAMES)
+    if len(names) > _POINTER_NAMES:
+        return [*names[:_POINTER_NAMES], "and every other auto-*.md"]
+    return names
 
 
 def _file_name(entry: Entry) -> str:
@@ -173,6 +193,7 @@ def _file_name(entry: Entry) -> str:
 
 
 def _reads_as(document: Document, entries: Sequence[Entry]) -> bool:
+    """Whether a file holds exactly these entries, in any order and whatever their ids."""
     return sorted(map(_meaning, entries)) == sorted(_meaning(item.entry) for item in document.items)
 
 
@@ -185,23 +206,30 @@ def _is_overflow(name: str) -> bool:
 
 
 def is_spent(document: Document) -> bool:
-    """Nothing is left in it but our own headings."""
+    """Whether nothing is left in a file but our own headings, so that it can be deleted."""
     return {line.strip() for line in document.lines} <= {"", *(f"## {section}" for section in SECTIONS)}
 
 
 def _room(document: Document) -> int:
-    """Free lines, less those that a pointer, missing headings and the gap below one may come to need."""
+    """How many lines of entries a file still takes, keeping some for a pointer and for missing headings."""
     listed = {item.entry.section for item in document.items}
-    reserved = sum(3 if s not in document.tails else s not in listed for s in SECTIONS)
-    return MAX_LINES - len(document.lines) - reserved - (not document.pointers)
+    reserved = 0 if document.pointers else 1
+    for section in SECTIONS:
+        if section not in document.tails:
+            reserved += 3  # the heading, and a blank line on each side
+        elif section not in listed:
+            reserved += 1  # the blank line below the heading
+    return MAX_LINES - len(document.lines) - reserved
 
 
-def _place(documents: Mapping[str, Document], entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """MEMORY.md while it has room, then an overflow file that has, then a new one."""
+def _choose_files(documents: Mapping[str, Document], entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Choose each new entry's file: MEMORY.md while it has room, then an overflow file, then a new one."""
     placed: defaultdict[str, list[Entry]] = defaultdict(list)
     if not entries:
         return placed
-    roomy = [name for name, document in documents.items() if len(document.lines) < MAX_LINES - _MOST_RESERVED]
+    roomy = [
+        name for name, document in documents.items() if len(document.lines) < MAX_LINES - _MAX_RESERVED_LINES
+    ]
     rooms = {name: _room(documents[name]) for name in (MAIN, *roomy)}
     for entry in entries:
         size = entry.text.count("\n") + 1
