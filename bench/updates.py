@@ -5,98 +5,117 @@ The helper is the one that the PI_MEMORY_* settings name. It gets at most one ca
 """
 
 import argparse
-import dataclasses
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from pi_memory._embedding import open_embedder
-from pi_memory._entries.model import Actor, Entry, new_id
-from pi_memory._entries.review import Review
-from pi_memory._entries.store import Store
-from pi_memory._errors import PiMemoryError, describe
-from pi_memory._learning import Learner
-from pi_memory._learning.intake import ALIKE
-from pi_memory._llm import open_helper, spent_today
-from pi_memory._recall.index import Index
-from pi_memory._workspace.folder import Folder
-from pi_memory._workspace.project import Projects
-from pi_memory._workspace.settings import Settings, load
-
 OUTCOMES = ("merged", "old replaced", "new dropped", "both kept")
-RIGHT = {
+RIGHT_OUTCOMES = {
     "duplicate": ("merged", "old replaced", "new dropped"),
     "supersedes": ("old replaced",),
     "distinct": ("both kept",),
 }
+NO_HELPER = ("off", "the session's model")
+"""What `status` gives as the helper model when none is named. A scratch folder has had no session."""
 
 
-def save(store: Store, pairs: list[dict[str, str]]) -> list[tuple[Entry, Entry]]:
-    def entry(number: int, text: str, days: int) -> Entry:
-        at = (datetime.now() - timedelta(days=days)).isoformat(timespec="milliseconds")
-        return Entry(id=new_id(), section="Findings", text=text, timestamp=at, project_id=f"pair-{number}")
-
-    with store.step(Actor("drain"), "benchmark") as step:
-        return [
-            (step.add(entry(number, pair["old"], 30)), step.add(entry(number, pair["new"], 1)))
-            for number, pair in enumerate(pairs)
-        ]
+def ids_of(number):
+    """The ids of a pair's old entry and of its new one."""
+    return f"a{number:011x}", f"b{number:011x}"
 
 
-def outcome(store: Store, old: Entry, new: Entry) -> str:
-    changes = {c.id: c for c in store.history.changes(f'"{old.project_id}"') if c.who == "consolidate"}
+def write_pairs(folder, pairs):
+    """Write each pair as a project with two learned entries, a month apart.
+
+    The files are written directly because `import` and `remember` would skip a pair's exact repeat.
+    """
+    for number, pair in enumerate(pairs):
+        lines = ["# Memory", "", "## Findings", ""]
+        for id_, text, days in zip(ids_of(number), (pair["old"], pair["new"]), (30, 1), strict=True):
+            at = (datetime.now() - timedelta(days=days)).isoformat(timespec="milliseconds")
+            lines.append(f"- {' '.join(text.split())} <!-- id:{id_} ts:{at} -->")
+        project = folder / "projects" / f"pair-{number:010x}"
+        project.mkdir(parents=True)
+        (project / "project.json").write_text(json.dumps({"name": f"pair {number}", "remotes": []}))
+        (project / "MEMORY.md").write_text("\n".join(lines) + "\n", "utf-8")
+
+
+def consolidate(pairs):
+    """Consolidate the pairs in a scratch folder, under the user's settings. Returns history and status."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch, "memory")
+        env = os.environ | {
+            "PI_MEMORY_AGENT_DIR": str(folder),
+            "PI_MEMORY_REVIEW": "0",
+            "PI_MEMORY_SKIP_SCHEDULER_SYNC": "1",
+            "PI_MEMORY_HELPER_DAILY_CALLS": str(len(pairs)),
+            "PI_MEMORY_HELPER_DAILY_TOKENS": str(10**9),
+        }
+        env.pop("PI_SESSION_ID", None)  # in an agent's shell, `history` would show one project only
+
+        def run(*arguments):
+            command = [sys.executable, "-m", "pi_memory", *arguments, "--json"]
+            done = subprocess.run(command, cwd=scratch, env=env, stdout=subprocess.PIPE)
+            if done.returncode:
+                sys.exit(done.returncode)  # the command has printed the cause
+            return json.loads(done.stdout)
+
+        write_pairs(folder, pairs)
+        for note in run("consolidate", "--force")["notes"]:
+            print(note, file=sys.stderr)
+        return run("history"), run("status")
+
+
+def outcome(history, number):
+    """Which of OUTCOMES the history shows for a pair."""
+    old, new = ids_of(number)
+    changes = {c["id"]: c for c in history if c["who"] == "consolidate" and c["id"] in (old, new)}
     if not changes:
         return "both kept"
-    if not any(change.why.startswith("replaced") for change in changes.values()):
+    if not any(change["why"].startswith("replaced") for change in changes.values()):
         return "merged"
-    return "new dropped" if new.id in changes else "old replaced"
+    return "new dropped" if new in changes else "old replaced"
 
 
-def score(pairs: list[dict[str, str]], settings: Settings) -> dict[str, dict[str, int]]:
-    folder = Folder(settings.agent_dir)
-    store = Store(folder)
-    saved, rows = save(store, pairs), {relation: Counter[str]() for relation in RIGHT}
-    with (
-        closing(open_embedder(settings)) as embedder,
-        closing(Index(folder, store, embedder, settings)) as index,
-    ):
-        index.complete()
-        grouped = [any(s >= ALIKE for _, s in index.neighbours(new, [new.project_id], 1)) for _, new in saved]
-        learner = Learner(store, Projects(folder), Review(store), lambda: index)
-        done = learner.consolidate(settings, force=True, progress=lambda line: print(line, file=sys.stderr))
-    if done.failures:
-        raise PiMemoryError(done.failures[0])
-    for note in done.notes:
-        print(note, file=sys.stderr)
-    for pair, entries, alike in zip(pairs, saved, grouped, strict=True):
-        result, relation = outcome(store, *entries), pair["relation"]
-        rows[relation].update({"pairs": 1, "grouped": alike, result: 1, "right": result in RIGHT[relation]})
-    columns = ("pairs", "grouped", *OUTCOMES, "right")
-    return {relation: {name: int(row[name]) for name in columns} for relation, row in rows.items()}
+def score(pairs):
+    """Return the helper's name or None, what it spent, and a row of counts for each relation.
+
+    Each relation has a folder of its own, so that folder's calls count the pairs that the helper was sent.
+    """
+    rows, spent = {}, Counter()
+    for relation, right_outcomes in RIGHT_OUTCOMES.items():
+        chosen = [pair for pair in pairs if pair["relation"] == relation]
+        history, status = consolidate(chosen)
+        outcomes = Counter(outcome(history, number) for number in range(len(chosen)))
+        rows[relation] = {
+            "pairs": len(chosen),
+            "grouped": status["helper_today"]["calls"],
+            **{name: outcomes[name] for name in OUTCOMES},
+            "right": sum(outcomes[name] for name in right_outcomes),
+        }
+        spent.update({name: status["helper_today"][name] for name in ("calls", "tokens")})
+    helper = status["helper_model"]
+    return None if helper.lower() in NO_HELPER else helper, spent, rows
 
 
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path(__file__).parent / "data/updates-dev.json")
     parser.add_argument("--json", action="store_true", help="print one JSON value")
     arguments = parser.parse_args()
     pairs = json.loads(arguments.data.read_bytes())["pairs"]
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        own = load(os.environ, None, scratch)
-        settings = dataclasses.replace(
-            own, review=False, helper_daily_calls=len(pairs), helper_daily_tokens=sys.maxsize
-        )
-        helper = open_helper(Folder(scratch), settings, "")
-        rows, spent = score(pairs, settings), spent_today(Folder(scratch))
+    if unknown := {pair["relation"] for pair in pairs} - RIGHT_OUTCOMES.keys():
+        sys.exit(f"{unknown.pop()!r} is no relation. Use one of: {', '.join(RIGHT_OUTCOMES)}.")
+    helper, spent, rows = score(pairs)
     if arguments.json:
-        print(json.dumps({"helper": helper and helper.model, "calls": spent.calls, "relations": rows}))
+        print(json.dumps({"helper": helper, "calls": spent["calls"], "relations": rows}))
         return
-    print(f"Helper: {helper.model if helper else 'none'}; {spent.calls} calls, {spent.tokens:,} tokens")
+    print(f"Helper: {helper or 'none'}; {spent['calls']} calls, {spent['tokens']:,} tokens")
     print(" " * 10 + "".join(f"{name:>14}" for name in rows["distinct"]))
     for relation, row in rows.items():
         print(f"{relation:<10}" + "".join(f"{count:>14}" for count in row.values()))
@@ -105,5 +124,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (PiMemoryError, OSError) as error:
-        sys.exit(describe(error))
+    except OSError as error:
+        sys.exit(str(error))
