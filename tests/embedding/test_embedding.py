@@ -57,6 +57,7 @@ def test_a_text_past_the_models_length_is_cut(model):
     assert len(model.read_prompt("word " * 50_000).result().sketches) == 510 * SKETCH.itemsize
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.text(st.sampled_from("aZ9 '\n\r\t_/.^é中の한😀\u0301\u3000ǅ"), max_size=40) | st.text(max_size=20))
 @example("".join(map(chr, range(300))) + "a\0b\U00040000\U000fffff\U0010ffff")
@@ -70,6 +71,7 @@ def test_a_prompt_fails_at_once_until_the_model_is_ready(own):
     assert isinstance(own.submit("early").exception(0), PiMemoryError)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced(own):
     before, first = own.embed(["kettle"]), own._process
     os.kill(first.pid, KILL)
@@ -77,6 +79,7 @@ def test_a_killed_worker_is_replaced(own):
     assert own._process is not first and own.problem is None
 
 
+@pytest.mark.slow
 def test_a_worker_that_does_not_answer_is_replaced(own, monkeypatch):
     assert own.wait()
     first, unanswered = own._process, own.submit("word " * 500)
@@ -87,6 +90,7 @@ def test_a_worker_that_does_not_answer_is_replaced(own, monkeypatch):
     assert own.wait() and own._process is not first
 
 
+@pytest.mark.slow
 def test_the_worker_ends_when_its_parents_pipe_closes(model):
     command = [sys.executable, "-m", "pi_memory._embedding.worker"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
@@ -95,25 +99,27 @@ def test_the_worker_ends_when_its_parents_pipe_closes(model):
         assert worker.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_closing_ends_the_worker_for_good(own):
     assert own.wait()
     own.close()
     assert own._process.poll() is not None and not own.wait()
 
 
-def test_a_missing_model_says_what_to_do(own, home, monkeypatch):
-    monkeypatch.setenv("HF_HOME", str(home / "empty"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert not own.wait() and "pi-memory install" in own.problem
-    with pytest.raises(PiMemoryError, match="words alone"):
-        own.embed(["anything"])
+@pytest.mark.slow
+def test_a_missing_model_says_what_to_do(box):
+    box.env |= {"HF_HOME": str(box.home / "empty"), "HF_HUB_OFFLINE": "1"}
+    box.cli("remember", "Staging needs the VPN")
+    done = box.cli("reindex")
+    assert done.returncode == 1 and "pi-memory install" in done.stderr and "words alone" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_damaged_graph_is_built_again(own, home, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     download.graph_path().parent.mkdir(parents=True)
     download.graph_path().write_bytes(b"half a file")
-    assert not model_missing() and not download.prepared()
+    assert not model_missing() and not download.is_prepared()
     sample = REFERENCE["samples"][0]
     assert own.embed([sample["text"]])[0] @ sample["vector"] >= 0.999
 

@@ -13,12 +13,8 @@ import numpy as np
 import pytest
 
 from pi_memory._embedding import open_embedder, remote
-from pi_memory._entries.model import Actor, Entry
-from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError
-from pi_memory._recall.index import Index
 from pi_memory._workspace import settings
-from pi_memory._workspace.folder import Folder
 
 KEY = "loopback-" + "k3y" * 4
 both = pytest.mark.parametrize("provider", ["ollama", "openai"])
@@ -292,27 +288,29 @@ def test_a_server_that_is_not_running_and_bad_settings_are_named(server, connect
 
 
 @both
-def test_recall_goes_by_words_while_the_server_is_down(server, connect, provider, home, monkeypatch):
-    folder, tuning = Folder(home / "memory"), settings.load({}, None)
-    store, embedder = Store(folder), connect(provider)
-    with store.step(Actor("user"), "") as step:
-        for n, text in enumerate(["Staging deploys need the VPN", "设备清单放在 NAS", "Tabs, never spaces"]):
-            step.add(Entry(id=f"{n:012}", section="Findings", text=text))
-    index = Index(folder, store, embedder, tuning)
+def test_recall_goes_by_words_while_the_server_is_down(server, terminal, provider):
+    terminal.set(embedder=provider, ollama_base_url=server.url, openai_base_url=server.url)
+    server.script += [(404, {"error": "model not found"}, {})] * 50
+    for text in ("Staging deploys need the VPN", "设备清单放在 NAS", "Tabs, never spaces"):
+        assert terminal.cli("remember", text).returncode == 0
 
     def best(prompt):
-        return index.rank(index.ask(prompt), [""], tuning).hits[0].entry.text
+        return terminal.json("recall", prompt)[0]["text"]
 
-    monkeypatch.setattr(remote, "_RETRY_SECONDS", 0)
-    server.script += [(404, {"error": "model not found"}, {})] * 50
-    with pytest.raises(PiMemoryError, match="model not found"):
-        index.complete()
-    assert (
-        best("staging deploys VPN") == "Staging deploys need the VPN"
-        and best("设备清单") == "设备清单放在 NAS"
-    )
-    assert not embedder.wait() and "model not found" in embedder.problem
+    failed = terminal.cli("reindex")
+    assert failed.returncode == 1 and "model not found" in failed.stderr
+    assert best("staging deploys VPN") == "Staging deploys need the VPN"
+    assert best("设备清单") == "设备清单放在 NAS"
+    assert "model not found" in terminal.cli("status").stdout
     server.script.clear()
-    assert index.complete() == 3 and embedder.problem is None
+    assert terminal.json("reindex") == {"indexed": 3} and terminal.json("status")["problems"] == []
     assert "Tabs, never spaces" in [text for request in server.requests for text in request["input"]]
-    index.close()
+
+
+@both
+def test_an_embedder_recovers_when_its_server_does(server, connect, provider, monkeypatch):
+    monkeypatch.setattr(remote, "_RETRY_SECONDS", 0)
+    embedder = connect(provider)
+    server.script.append((404, {"error": "model not found"}, {}))
+    assert not embedder.wait() and "model not found" in embedder.problem
+    assert embedder.wait() and embedder.problem is None

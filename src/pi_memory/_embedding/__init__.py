@@ -8,7 +8,7 @@ __all__ = ["Embedder", "Identity", "Matrix", "Vector", "fetch_model", "model_mis
 
 
 def open_embedder(settings: Settings) -> Embedder:
-    """An embedder that has loaded nothing yet."""
+    """The embedder that `settings` name. It loads nothing until `start` or `wait` is called."""
     if settings.embedder == "local":
         from pi_memory._embedding.local import LocalEmbedder
 

@@ -1,4 +1,4 @@
-"""What every embedder offers."""
+"""The interface that every embedder implements, and the types of its vectors."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -14,7 +14,7 @@ Matrix: TypeAlias = Vector
 
 
 class Identity(NamedTuple):
-    """Vectors compare only with those of the same identity."""
+    """Which model made a vector. Only vectors of the same identity can be compared."""
 
     provider: str
     model: str
@@ -23,26 +23,34 @@ class Identity(NamedTuple):
 
 
 class Embedder(Protocol):
+    """Turns texts into vectors. Safe to use from several threads.
+
+    A prompt (`submit`) is served apart from stored texts (`embed`), so that it never waits for a reindex.
+    """
+
     @property
-    def identity(self) -> Identity: ...
+    def identity(self) -> Identity:
+        """The provider, model and size of its vectors."""
 
     @property
     def problem(self) -> str | None:
-        """Why it does not work now, with the cure."""
+        """Why it does not work now, with the cure; None when nothing has failed."""
 
     @property
-    def ready(self) -> bool: ...
+    def ready(self) -> bool:
+        """Whether it is loaded and can take a prompt now."""
 
     def start(self) -> None:
         """Begin loading. Never blocks, and may be called before every use."""
 
     def wait(self) -> bool:
-        """Start, and block until it is ready or has failed."""
+        """Start, and block until it is ready (True) or has failed (False)."""
 
     def submit(self, text: str) -> Future[Vector]:
-        """The prompt lane, which never queues behind a backlog. Fails at once when not ready."""
+        """Embed a prompt without blocking. If not ready, the future fails at once with PiMemoryError."""
 
     def embed(self, texts: Sequence[str]) -> Matrix:
-        """The backlog lane. Blocks, and raises PiMemoryError on failure."""
+        """Embed stored texts, one row each. Blocks, and raises PiMemoryError on failure."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release its process or connections. It cannot be started again."""

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-# The model's pattern, for a text whose other characters are replaced by one of their Unicode class.
+# The model splits words by a pattern of Unicode classes, which `re` lacks. So each non-ASCII character is
+# first replaced by a stand-in for its class, and the pattern is written for the stand-ins.
 _STAND_INS = {"Lu": "A", "Lt": "A", "Ll": "a", "Lm": "中", "Lo": "中", "M": "^", "N": "0", "Z": "\t"}
 _LEAD, _UPPER, _LOWER = r"[^\r\nA-Za-z中0-9]?", "[A-Z中^]", "[a-z中^]"
 _ENDING = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
@@ -25,46 +26,59 @@ _PIECES = re.compile(
 _SPELLING = {byte: 256 + place for place, byte in enumerate([*range(33), *range(127, 161), 173])}
 _LONGEST_PIECE = 600
 """In bytes. Merging is quadratic, so a longer run is cut."""
-_NEVER = 2**31
+_NO_TOKEN = 2**31
 
 
-class _Model(msgspec.Struct):
+class _Vocabulary(msgspec.Struct):
+    """The `model` object of tokenizer.json: each token with its id."""
+
     vocab: dict[str, int]
 
 
-class _File(msgspec.Struct):
-    model: _Model
+class _TokenizerFile(msgspec.Struct):
+    """The part of tokenizer.json that is read."""
+
+    model: _Vocabulary
 
 
 class Tokenizer:
+    """Splits text into the model's token ids. Owns the vocabulary, read from the model's folder."""
+
     def __init__(self, folder: Path) -> None:
-        self._ids = msgspec.json.decode((folder / "tokenizer.json").read_bytes(), type=_File).model.vocab
+        self._ids = msgspec.json.decode(
+            (folder / "tokenizer.json").read_bytes(), type=_TokenizerFile
+        ).model.vocab
 
     def encode(self, text: str) -> Iterator[int]:
+        """The token ids of `text`, without the start and end tokens."""
         for match in _PIECES.finditer("".join(map(_stand_in, text))):
             piece = text[match.start() : match.end()].encode().decode("latin-1").translate(_SPELLING)
             for start in range(0, len(piece), _LONGEST_PIECE):
                 yield from self._merge(piece[start : start + _LONGEST_PIECE])
 
     def _merge(self, piece: str) -> list[int]:
-        """Join neighbours, always the pair whose union has the lowest id, until none is in the vocabulary."""
+        """The ids of one word-like piece.
+
+        Starting from single bytes, the adjacent pair with the lowest id is joined until no pair is a token.
+        """
         ids = self._ids
         if piece in ids:
             return [ids[piece]]
         parts = [byte for byte in piece if byte in ids]  # the vocabulary lacks a few bytes, such as NUL
         piece = "".join(parts)
-        unions = [ids.get(piece[i : i + 2], _NEVER) for i in range(len(piece) - 1)]
-        while (best := min(unions, default=_NEVER)) != _NEVER:
-            place = unions.index(best)
+        pair_ids = [ids.get(piece[i : i + 2], _NO_TOKEN) for i in range(len(piece) - 1)]
+        while (best := min(pair_ids, default=_NO_TOKEN)) != _NO_TOKEN:
+            place = pair_ids.index(best)
             parts[place] += parts.pop(place + 1)
-            del unions[place]
-            for i in range(max(place - 1, 0), min(place + 1, len(unions))):
-                unions[i] = ids.get(parts[i] + parts[i + 1], _NEVER)
+            del pair_ids[place]
+            for i in range(max(place - 1, 0), min(place + 1, len(pair_ids))):
+                pair_ids[i] = ids.get(parts[i] + parts[i + 1], _NO_TOKEN)
         return [ids[part] for part in parts]
 
 
 @cache
 def _stand_in(character: str) -> str:
+    """The character that represents the Unicode class of `character` in _PIECES."""
     if character.isascii():
         return character.replace("^", "#")
     category = "Z" if character == "\x85" else unicodedata.category(character)

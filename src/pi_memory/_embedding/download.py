@@ -16,6 +16,7 @@ _HUB_SECONDS = 10
 
 
 def model_folder() -> Path:
+    """Where Hugging Face's cache keeps the pinned revision of the model."""
     # The hub's own look-up imports an HTTP client, which takes longer than loading the model.
     from huggingface_hub.constants import HF_HUB_CACHE
 
@@ -23,14 +24,16 @@ def model_folder() -> Path:
 
 
 def model_missing() -> bool:
+    """Whether any of the model's files has yet to be downloaded."""
     return not all((model_folder() / name).is_file() for name in _FILES)
 
 
 def graph_path() -> Path:
+    """Where the ONNX graph that we build from the weights is cached."""
     return cache_folder() / f"graph-{REVISION[:12]}-{_GRAPH_VERSION}.onnx"
 
 
-def prepared() -> bool:
+def is_prepared() -> bool:
     """Whether the model is here and its graph is built and undamaged."""
     path = graph_path()
     if model_missing() or not path.is_file():
@@ -43,17 +46,20 @@ def prepared() -> bool:
 
 
 def fetch_model(progress: bool) -> None:
-    """Download the model and build its graph, as far as that is not done. Two runs write the same bytes."""
+    """Download the model and build its graph, skipping what is done. `progress` shows a bar.
+
+    Raises PiMemoryError, with the cure, if either fails.
+    """
     if model_missing():
         _download(progress)
-    if prepared():
+    if is_prepared():
         return
     from pi_memory._embedding.graph import build_graph
 
     try:
         graph = build_graph(model_folder())
     except (ValueError, KeyError) as error:
-        raise damaged(error) from None
+        raise damaged_model_error(error) from None
     try:
         files.write(graph_path(), graph, durable=False)
         files.write_state(graph_path().with_suffix(".crc"), zlib.crc32(graph))
@@ -64,7 +70,8 @@ def fetch_model(progress: bool) -> None:
         ) from None
 
 
-def damaged(error: Exception) -> PiMemoryError:
+def damaged_model_error(error: Exception) -> PiMemoryError:
+    """The error to show when the model's files cannot be loaded."""
     return PiMemoryError(
         f"The embedding model cannot be loaded ({describe(error)[:200]}). "
         f"Delete {model_folder().parent.parent}, then run `pi-memory install`."

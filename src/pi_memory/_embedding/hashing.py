@@ -17,6 +17,8 @@ _RUNS = re.compile(rf"([{_CJK}]+)|([^\W_{_CJK}]+)")
 
 
 class HashEmbedder:
+    """An `Embedder` by which texts are near when they share words. It is always ready."""
+
     problem = None
     ready = True
 
@@ -24,7 +26,7 @@ class HashEmbedder:
         self.identity = Identity("hash", "words-v1", min(dim or _DEFAULT_DIM, _MAX_DIM))
 
     def start(self) -> None:
-        pass
+        """There is nothing to load."""
 
     def wait(self) -> bool:
         return True
@@ -44,7 +46,7 @@ class HashEmbedder:
         return matrix
 
     def close(self) -> None:
-        pass
+        """There is nothing to release."""
 
 
 def _features(text: str) -> Iterator[str]:

@@ -9,14 +9,15 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from pi_memory._embedding.base import Identity, Matrix, Vector
 from pi_memory._embedding.download import DIM, MODEL, model_missing
-from pi_memory._embedding.reading import Reading, then
-from pi_memory._embedding.worker import Reply, Request
+from pi_memory._embedding.reading import Reading, map_future
+from pi_memory._embedding.worker import WorkerReply, WorkerRequest
 from pi_memory._errors import PiMemoryError, describe
 
 _RETRY_SECONDS = 300.0
@@ -34,7 +35,21 @@ _STOPPED = (
 )
 
 
+class _SentText(NamedTuple):
+    """A text that the worker has been sent and has not answered yet."""
+
+    future: Future[Reading]
+    sent_at: float
+    size: int
+
+
 class LocalEmbedder:
+    """An `Embedder` and `Sketcher` that runs the local model in a worker process, which it owns.
+
+    A worker that dies or hangs is replaced. After a failure to load, the next try comes five minutes later,
+    or as soon as a missing model has arrived.
+    """
+
     identity = Identity("local", MODEL, DIM)
 
     def __init__(self) -> None:
@@ -45,7 +60,7 @@ class LocalEmbedder:
         self._supervised = self._closed = self._lacked_model = False
         self._retry_at = 0.0
         self._numbers = itertools.count()
-        self._waiting: dict[int, tuple[Future[Reading], float, int]] = {}
+        self._waiting: dict[int, _SentText] = {}
 
     def start(self) -> None:
         with self._changed:
@@ -62,7 +77,7 @@ class LocalEmbedder:
             return self.ready
 
     def submit(self, text: str) -> Future[Vector]:
-        return then(self.read_prompt(text), lambda reading: reading.vector)
+        return map_future(self.read_prompt(text), lambda reading: reading.vector)
 
     def embed(self, texts: Sequence[str]) -> Matrix:
         return np.array([self._read(text).vector for text in texts], np.float32).reshape(len(texts), DIM)
@@ -80,6 +95,7 @@ class LocalEmbedder:
             self._changed.wait_for(lambda: not self._supervised)
 
     def _read(self, text: str) -> Reading:
+        """Read one stored text, waiting for the worker to load if need be."""
         for _ in range(2):  # a worker that was killed is started again
             if not self.wait():
                 break
@@ -92,24 +108,27 @@ class LocalEmbedder:
         raise PiMemoryError(self.problem or _STOPPED)
 
     def _send(self, text: str, backlog: bool) -> Future[Reading]:
+        """Write a text to the worker. The future fails at once if the worker is not ready or is too busy."""
         future: Future[Reading] = Future()
         future.set_running_or_notify_cancel()
-        request = Request(next(self._numbers), text[:_MAX_CHARS].encode(errors="replace").decode(), backlog)
+        request = WorkerRequest(
+            next(self._numbers), text[:_MAX_CHARS].encode(errors="replace").decode(), backlog
+        )
         line = msgspec.json.encode(request) + b"\n"
         with self._changed:
             self._kill_if_hung()
-            busy = sum(size for _, _, size in self._waiting.values()) + len(line) > _MAX_WAITING_BYTES
+            busy = sum(sent.size for sent in self._waiting.values()) + len(line) > _MAX_WAITING_BYTES
             if busy or not (self.ready and self._process and self._process.stdin):
                 future.set_exception(PiMemoryError(self.problem or "The embedding model is not ready yet."))
                 return future
-            self._waiting[request.number] = future, time.monotonic(), len(line)
+            self._waiting[request.number] = _SentText(future, time.monotonic(), len(line))
             with suppress(OSError):  # the supervisor fails all that waits on a dead worker
                 self._process.stdin.write(line)
                 self._process.stdin.flush()
         return future
 
     def _kill_if_hung(self) -> None:
-        if any(time.monotonic() - sent >= _HUNG_SECONDS for _, sent, _ in self._waiting.values()):
+        if any(time.monotonic() - sent.sent_at >= _HUNG_SECONDS for sent in self._waiting.values()):
             self._kill()
 
     def _kill(self) -> None:
@@ -119,13 +138,14 @@ class LocalEmbedder:
 
     def _supervise(self) -> None:
         """Run workers until one reports a failure, or three in a row end before any vector."""
-        problem, fruitless = "", 0
-        while not problem and not self._closed and fruitless < 3:
+        problem, runs_without_a_vector = "", 0
+        while not problem and not self._closed and runs_without_a_vector < 3:
             try:
                 last = self._run_worker()
             except OSError as error:
-                last = Reply("failed", problem=f"{describe(error)}. {_STOPPED}")
-            problem, fruitless = last.problem, 0 if last.kind == "read" else fruitless + 1
+                last = WorkerReply("failed", problem=f"{describe(error)}. {_STOPPED}")
+            problem = last.problem
+            runs_without_a_vector = 0 if last.kind == "read" else runs_without_a_vector + 1
         lacked_model = not self._closed and model_missing()
         with self._changed:
             self.problem = None if self._closed else problem or _STOPPED
@@ -133,8 +153,8 @@ class LocalEmbedder:
             self._supervised, self._lacked_model = False, lacked_model
             self._changed.notify_all()
 
-    def _run_worker(self) -> Reply:
-        """Pass one worker's replies on until it ends, and return the last."""
+    def _run_worker(self) -> WorkerReply:
+        """Start one worker, hand each reply to its future until the worker ends, and return the last."""
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "pi_memory._embedding.worker"],
             stdin=subprocess.PIPE,
@@ -143,7 +163,7 @@ class LocalEmbedder:
             env=os.environ | _WORKER_ENV,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
-        reply = Reply("failed")
+        reply = WorkerReply("failed")
         with self._changed:
             self._process = process
             if self._closed:
@@ -151,17 +171,18 @@ class LocalEmbedder:
         with suppress(OSError, msgspec.DecodeError), process:
             try:
                 for line in process.stdout or ():
-                    reply = msgspec.json.decode(line, type=Reply)
+                    reply = msgspec.json.decode(line, type=WorkerReply)
                     with self._changed:
                         if reply.kind == "ready":
                             self.ready, self.problem = True, None
                         elif reply.kind == "read":
-                            self._waiting.pop(reply.number)[0].set_result(Reading.unpack(reply.reading, DIM))
+                            reading = Reading.unpack(reply.reading, DIM)
+                            self._waiting.pop(reply.number).future.set_result(reading)
                         self._changed.notify_all()
             finally:
                 with self._changed:
                     self._kill()
                     while self._waiting:
-                        self._waiting.popitem()[1][0].set_exception(PiMemoryError(_STOPPED))
+                        self._waiting.popitem()[1].future.set_exception(PiMemoryError(_STOPPED))
                     self._changed.notify_all()
         return reply

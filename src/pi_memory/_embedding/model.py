@@ -9,7 +9,7 @@ import numpy as np
 
 from pi_memory._embedding.bpe import Tokenizer
 from pi_memory._embedding.reading import SKETCH, Reading
-from pi_memory._embedding.weights import Weights
+from pi_memory._embedding.weights import WeightsFile
 
 MAX_TOKENS = 512
 """The rest of a longer text is left out."""
@@ -18,12 +18,14 @@ _THREADS = 2
 
 
 class Model:
+    """The loaded model: its tokenizer, its token table and an ONNX Runtime session for `graph`."""
+
     def __init__(self, folder: Path, graph: Path, threads: int = _THREADS) -> None:
         import onnxruntime
 
         self._config = json.loads((folder / "config.json").read_bytes())
         self._tokenizer = Tokenizer(folder)
-        self._weights = Weights(folder)
+        self._weights = WeightsFile(folder)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.inter_op_num_threads = min(threads, os.cpu_count() or 1), 1
@@ -32,6 +34,7 @@ class Model:
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
     def read(self, text: str) -> Reading:
+        """The vector and the token sketches of the first MAX_TOKENS tokens of `text`."""
         body = islice(self._tokenizer.encode(text), MAX_TOKENS - 2)
         ids = [self._config["cls_token_id"], *body, self._config["sep_token_id"]]
         places = np.arange(len(ids))

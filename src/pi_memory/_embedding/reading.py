@@ -15,39 +15,48 @@ SKETCH = np.dtype([("id", "<u4"), ("signs", "<u8", 6)])
 
 
 class Reading(NamedTuple):
+    """A text's vector, and its tokens as SKETCH records if the embedder gives them."""
+
     vector: Vector
     sketches: bytes = b""
 
     def pack(self) -> bytes:
+        """The reading as bytes, for a pipe or the index."""
         return self.vector.astype("<f4").tobytes() + self.sketches
 
     @classmethod
     def unpack(cls, data: bytes, dim: int) -> "Reading":
+        """The reverse of `pack`, for a vector of `dim` numbers."""
         return cls(np.frombuffer(data, "<f4", dim), data[4 * dim :])
 
 
 @runtime_checkable
 class Sketcher(Protocol):
-    """An embedder that sees tokens. The two lanes are those of `submit` and `embed`."""
+    """An embedder that also gives a sketch of each token."""
 
-    def read_prompt(self, text: str) -> Future[Reading]: ...
+    def read_prompt(self, text: str) -> Future[Reading]:
+        """Like `Embedder.submit`, with the sketches."""
 
-    def read_backlog(self, texts: Sequence[str]) -> list[Reading]: ...
+    def read_backlog(self, texts: Sequence[str]) -> list[Reading]:
+        """Like `Embedder.embed`, with the sketches."""
 
 
 def read_prompt(embedder: Embedder, text: str) -> Future[Reading]:
+    """Read a prompt with any embedder, without blocking."""
     if isinstance(embedder, Sketcher):
         return embedder.read_prompt(text)
-    return then(embedder.submit(text), Reading)
+    return map_future(embedder.submit(text), Reading)
 
 
 def read_backlog(embedder: Embedder, texts: Sequence[str]) -> list[Reading]:
+    """Read stored texts with any embedder. Blocks, and raises PiMemoryError on failure."""
     if isinstance(embedder, Sketcher):
         return embedder.read_backlog(texts)
     return [Reading(vector) for vector in embedder.embed(texts)]
 
 
-def then(source: Future[A], convert: Callable[[A], B]) -> Future[B]:
+def map_future(source: Future[A], convert: Callable[[A], B]) -> Future[B]:
+    """A future for `convert` of the result of `source`. It fails if either does."""
     target: Future[B] = Future()
     target.set_running_or_notify_cancel()
 

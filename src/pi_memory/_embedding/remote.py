@@ -1,4 +1,4 @@
-"""The `ollama` and `openai` embedders: ask a server for vectors, and stand back while it is down."""
+"""The `ollama` and `openai` embedders, which ask a server for vectors."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from pi_memory._embedding.base import Identity, Matrix, Vector
-from pi_memory._embedding.server import Failure, Server
+from pi_memory._embedding.server import EmbeddingServer, EmbeddingServerError
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace.settings import Settings
@@ -21,7 +21,7 @@ _TEXT_BYTES, _BATCH = 8000, 32
 _SHORT_CHARS = 100
 """No model finds a text of this size too long."""
 _TOO_LARGE = (400, 413, 422)
-_PASSING = (429, 500, 502, 503, 504)
+_TEMPORARY = (429, 500, 502, 503, 504)
 _PAUSES = (0.5, 2.0, 6.0)
 _LONGEST_PAUSE = 30.0
 _RETRY_SECONDS = 10.0
@@ -30,7 +30,9 @@ _PROBE = "memory"
 
 
 class _RemoteEmbedder(ABC):
-    def __init__(self, identity: Identity, server: Server) -> None:
+    """What both remote embedders share: masking, batching, retries, and a pause after a failure."""
+
+    def __init__(self, identity: Identity, server: EmbeddingServer) -> None:
         self.identity = identity
         self.problem: str | None = None
         self.ready = False
@@ -39,7 +41,7 @@ class _RemoteEmbedder(ABC):
         self._changed = threading.Condition()
         self._probing = self._closed = False
         self._retry_at = 0.0
-        self._places = threading.Semaphore(_PROMPTS_AT_ONCE)
+        self._prompt_slots = threading.Semaphore(_PROMPTS_AT_ONCE)
 
     @abstractmethod
     def _ask(self, body: dict[str, object]) -> list[list[float]]:
@@ -60,16 +62,16 @@ class _RemoteEmbedder(ABC):
     def submit(self, text: str) -> Future[Vector]:
         future: Future[Vector] = Future()
         future.set_running_or_notify_cancel()
-        if self.ready and self._places.acquire(blocking=False):
+        if self.ready and self._prompt_slots.acquire(blocking=False):
             # Not a pool: Python waits for a pool's threads at exit, and a server may never answer.
             threading.Thread(target=self._answer, args=(text, future), name="embedder", daemon=True).start()
         else:
-            future.set_exception(self._unready())
+            future.set_exception(self._not_ready_error())
         return future
 
     def embed(self, texts: Sequence[str]) -> Matrix:
         if not self.wait():
-            raise self._unready()
+            raise self._not_ready_error()
         return self._vectors(texts, _PAUSES)
 
     def close(self) -> None:
@@ -78,7 +80,7 @@ class _RemoteEmbedder(ABC):
             self._changed.notify_all()
         self._server.close()
 
-    def _unready(self) -> PiMemoryError:
+    def _not_ready_error(self) -> PiMemoryError:
         return PiMemoryError(
             self.problem or f"The {self.identity.provider} embedder is not ready. Try again."
         )
@@ -86,7 +88,7 @@ class _RemoteEmbedder(ABC):
     def _probe(self) -> None:
         """Learn whether the server works, and the size of its vectors."""
         try:
-            with suppress(Failure):
+            with suppress(EmbeddingServerError):
                 size = self._request([_PROBE], _PAUSES, 0).shape[1]
                 self.identity = self.identity._replace(dim=self.identity.dim or size)
                 # Models that cannot shorten their vectors refuse this field even for their own size.
@@ -105,7 +107,7 @@ class _RemoteEmbedder(ABC):
         except Exception as error:
             future.set_exception(error)
         finally:
-            self._places.release()
+            self._prompt_slots.release()
 
     def _vectors(self, texts: Sequence[str], pauses: Sequence[float]) -> Matrix:
         sent = [mask(text).encode(errors="replace")[:_TEXT_BYTES].decode(errors="ignore") for text in texts]
@@ -117,12 +119,15 @@ class _RemoteEmbedder(ABC):
         return matrix
 
     def _request(self, texts: list[str], pauses: Sequence[float], dim: int) -> Matrix:
-        """Vectors of size `dim`, or with 0 of any. A busy server is tried again after each of the pauses."""
+        """Embed one batch, checking that the vectors have size `dim` (0: any).
+
+        A batch that is too large is split. A busy server is tried again after each of `pauses`, in seconds.
+        """
         try:
             return self._checked(
                 self._ask({"model": self.identity.model, "input": texts, **self._options}), len(texts), dim
             )
-        except Failure as failure:
+        except EmbeddingServerError as failure:
             # Compatible servers have limits of their own, and one long entry must not hold up all others.
             if failure.status in _TOO_LARGE and (half := len(texts) // 2):
                 return np.vstack([self._request(part, pauses, dim) for part in (texts[:half], texts[half:])])
@@ -131,7 +136,7 @@ class _RemoteEmbedder(ABC):
             with self._changed:
                 self.ready, self.problem = False, str(failure)
                 self._retry_at = time.monotonic() + max(failure.retry_after, _RETRY_SECONDS)
-                if not pauses or failure.status not in _PASSING or failure.retry_after > _LONGEST_PAUSE:
+                if not pauses or failure.status not in _TEMPORARY or failure.retry_after > _LONGEST_PAUSE:
                     raise
                 if self._changed.wait_for(lambda: self._closed, failure.retry_after or pauses[0]):
                     raise
@@ -145,6 +150,7 @@ class _RemoteEmbedder(ABC):
             self.ready, self.problem = not self._closed, None
 
     def _checked(self, vectors: list[list[float]], count: int, dim: int) -> Matrix:
+        """The vectors at unit length. Raises unless there are `count` of them, of size `dim` (0: any)."""
         sizes = {len(vector) for vector in vectors}
         if len(vectors) != count or len(sizes) != 1 or 0 in sizes:
             raise self._server.failure(
@@ -163,17 +169,21 @@ class _RemoteEmbedder(ABC):
 
 
 class _OllamaReply(msgspec.Struct):
+    """The body of Ollama's answer."""
+
     embeddings: list[list[float]]
 
 
 class OllamaEmbedder(_RemoteEmbedder):
+    """An `Embedder` that uses Ollama's /api/embed."""
+
     def __init__(self, settings: Settings) -> None:
         model = settings.ollama_embed_model
         check = "Check that Ollama is running, and PI_MEMORY_OLLAMA_BASE_URL."
         cures = {404: f"Run `ollama pull {model}`, or check PI_MEMORY_OLLAMA_BASE_URL."}
         cures |= dict.fromkeys((400, 501), "Check PI_MEMORY_OLLAMA_EMBED_MODEL and PI_MEMORY_EMBED_DIM.")
         url = settings.ollama_base_url.rstrip("/").removesuffix("/v1").removesuffix("/api") + "/api/embed"
-        server = Server("ollama", url, "", settings.http_timeout_ms / 1000, check, cures)
+        server = EmbeddingServer("ollama", url, "", settings.http_timeout_ms / 1000, check, cures)
         super().__init__(Identity("ollama", model, settings.embed_dim), server)
 
     def _ask(self, body: dict[str, object]) -> list[list[float]]:
@@ -181,24 +191,33 @@ class OllamaEmbedder(_RemoteEmbedder):
 
 
 class _OpenAIRow(msgspec.Struct):
+    """One vector, with the position of its text in the request."""
+
     embedding: list[float]
     index: int = 0
 
 
 class _OpenAIReply(msgspec.Struct):
+    """The body of an OpenAI-compatible server's answer."""
+
     data: list[_OpenAIRow]
 
 
 class OpenAIEmbedder(_RemoteEmbedder):
+    """An `Embedder` that uses /embeddings on OpenAI or a compatible server."""
+
     def __init__(self, settings: Settings) -> None:
         check = "Check the network and PI_MEMORY_OPENAI_BASE_URL."
         cures = dict.fromkeys((401, 403), "Set PI_MEMORY_OPENAI_API_KEY to a valid key.")
         cures[400] = "Check PI_MEMORY_OPENAI_EMBED_MODEL and PI_MEMORY_EMBED_DIM."
         cures[404] = "Check PI_MEMORY_OPENAI_EMBED_MODEL and PI_MEMORY_OPENAI_BASE_URL."
         base = settings.openai_base_url.rstrip("/").removesuffix("/embeddings")
-        # Servers differ in their path, so only a bare host is given the usual one.
-        url = base + "/v1" * (base.count("/") == 2) + "/embeddings"
-        server = Server("openai", url, settings.openai_api_key, settings.http_timeout_ms / 1000, check, cures)
+        if base.count("/") == 2:  # servers differ in their path, so only a bare host is given the usual one
+            base += "/v1"
+        url = base + "/embeddings"
+        server = EmbeddingServer(
+            "openai", url, settings.openai_api_key, settings.http_timeout_ms / 1000, check, cures
+        )
         super().__init__(Identity("openai", settings.openai_embed_model, settings.embed_dim), server)
 
     def _ask(self, body: dict[str, object]) -> list[list[float]]:

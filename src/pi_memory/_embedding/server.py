@@ -1,4 +1,4 @@
-"""One JSON request to an embedding server, and each way in which it fails, in words."""
+"""Send one JSON request to an embedding server, and put each way in which it can fail into words."""
 
 import re
 import threading
@@ -22,7 +22,9 @@ _LONGEST_WAIT = 3600.0
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class Failure(PiMemoryError):
+class EmbeddingServerError(PiMemoryError):
+    """A request failed. The message gives the cure; the fields tell whether to try again."""
+
     def __init__(self, message: str, status: int, retry_after: float) -> None:
         super().__init__(message)
         self.status = status
@@ -32,15 +34,22 @@ class Failure(PiMemoryError):
 
 
 class _Detail(msgspec.Struct):
+    """An error as OpenAI's servers describe it."""
+
     message: str
 
 
 class _Refusal(msgspec.Struct):
+    """The body of an error reply."""
+
     error: str | _Detail
 
 
-class Server:
-    """`check` is what the user should do about a failure, unless `cures` has advice for its HTTP status."""
+class EmbeddingServer:
+    """One embedding endpoint, and the HTTP client that talks to it.
+
+    `check` is what the user should do about a failure, unless `cures` has advice for its HTTP status.
+    """
 
     def __init__(
         self, provider: str, url: str, key: str, seconds: float, check: str, cures: Mapping[int, str]
@@ -51,6 +60,7 @@ class Server:
         self._client: httpx2.Client | None = None
 
     def post(self, body: Mapping[str, object], kind: type[T]) -> T:
+        """Send `body`, and decode the answer as `kind`. Raises EmbeddingServerError."""
         import httpx2
 
         content, deadline = bytearray(), time.monotonic() + self._seconds
@@ -72,21 +82,23 @@ class Server:
             raise self.failure(f"cannot be reached ({self._quoted(str(error))})", self._check) from None
         if not response.is_success:
             status, said = response.status_code, self._quoted(_reason(content) or response.reason_phrase)
-            cure, wait = (
-                self._cures.get(status, self._check),
-                _seconds(response.headers.get("Retry-After", "")),
-            )
+            cure = self._cures.get(status, self._check)
+            wait = _seconds(response.headers.get("Retry-After", ""))
             raise self.failure(f"answered HTTP {status} ({said})", cure, status, wait)
         try:
             return msgspec.json.decode(content, type=kind)
         except (ValueError, RecursionError):
             raise self.failure("sent something other than vectors", self._check) from None
 
-    def failure(self, what: str, cure: str, status: int = 0, retry_after: float = 0) -> Failure:
+    def failure(self, what: str, cure: str, status: int = 0, retry_after: float = 0) -> EmbeddingServerError:
+        """An error that names the server (without credentials), `what` it did, and the `cure`."""
         place = printable(re.sub(r"[^/]*@|\?.*", "", self._url))
-        return Failure(f"The {self._provider} embedder at {place} {what}. {cure}", status, retry_after)
+        return EmbeddingServerError(
+            f"The {self._provider} embedder at {place} {what}. {cure}", status, retry_after
+        )
 
     def close(self) -> None:
+        """Close the connections."""
         with self._lock:
             if self._client:
                 self._client.close()
@@ -119,7 +131,7 @@ def _reason(content: bytearray) -> str:
 
 
 def _seconds(retry_after: str) -> float:
-    """Retry-After holds seconds or a date."""
+    """The wait that a Retry-After header asks for, which it gives in seconds or as a date."""
     from email.utils import parsedate_to_datetime
 
     with suppress(ValueError, OverflowError):

@@ -10,8 +10,11 @@ import numpy as np
 from pi_memory._embedding.base import Matrix
 
 
-class Weights:
-    """It reads and does not map: a mapped token table would grow to 138 MB of resident memory."""
+class WeightsFile:
+    """The model's safetensors file, from which tensors are read as float32.
+
+    It is read, not memory-mapped: a mapped token table would grow to 138 MB of resident memory.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "model.safetensors"
@@ -21,10 +24,12 @@ class Weights:
         self._start = 8 + size
 
     def tensor(self, name: str) -> Matrix:
+        """The whole tensor `name`."""
         shape = self._header[name]["shape"]
         return self._read(name, [0], math.prod(shape)).reshape(shape)
 
     def rows(self, name: str, numbers: Iterable[int]) -> Matrix:
+        """The given rows of the matrix `name`."""
         return self._read(name, numbers, self._header[name]["shape"][1])
 
     def _read(self, name: str, numbers: Iterable[int], width: int) -> Matrix:

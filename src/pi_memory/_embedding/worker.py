@@ -12,13 +12,17 @@ from pi_memory._embedding import download
 from pi_memory._errors import PiMemoryError, describe
 
 
-class Request(msgspec.Struct):
+class WorkerRequest(msgspec.Struct):
+    """One text to read. `backlog` marks a stored text, which must not hold up a prompt."""
+
     number: int
     text: str
     backlog: bool
 
 
-class Reply(msgspec.Struct):
+class WorkerReply(msgspec.Struct):
+    """One line from the worker: a change of its state, or the reading for the request `number`."""
+
     kind: Literal["prepared", "ready", "failed", "read"]
     number: int = 0
     reading: bytes = b""
@@ -26,30 +30,33 @@ class Reply(msgspec.Struct):
 
 
 def main() -> None:
+    """Load the model, downloading it first if need be, and answer requests until the input closes."""
     # Replies get a descriptor of their own, where no library's printing can land.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    lanes: list[queue.SimpleQueue[Request]] = [queue.SimpleQueue(), queue.SimpleQueue()]
+    prompts: queue.SimpleQueue[WorkerRequest] = queue.SimpleQueue()
+    backlog: queue.SimpleQueue[WorkerRequest] = queue.SimpleQueue()
+    sending = threading.Lock()
 
-    def send(reply: Reply) -> None:
+    def send(reply: WorkerReply) -> None:
         replies.write(msgspec.json.encode(reply) + b"\n")
         replies.flush()
 
     def listen() -> NoReturn:
         try:
             for line in sys.stdin.buffer:
-                request = msgspec.json.decode(line, type=Request)
-                lanes[request.backlog].put(request)
+                request = msgspec.json.decode(line, type=WorkerRequest)
+                (backlog if request.backlog else prompts).put(request)
         finally:
             os._exit(0)  # the parent is gone, however it ended
 
-    def serve(lane: queue.SimpleQueue[Request]) -> NoReturn:
+    def serve(requests: queue.SimpleQueue[WorkerRequest]) -> NoReturn:
         try:
             while True:
-                request = lane.get()
+                request = requests.get()
                 reading = model.read(request.text).pack()
-                with turn:
-                    send(Reply("read", request.number, reading))
+                with sending:
+                    send(WorkerReply("read", request.number, reading))
         finally:
             os._exit(1)
 
@@ -58,20 +65,19 @@ def main() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        if not download.prepared():
+        if not download.is_prepared():
             download.fetch_model(progress=False)
-            send(Reply("prepared"))  # a fresh process does without the memory that this took
+            send(WorkerReply("prepared"))  # the parent starts a fresh worker, which needs less memory
             os._exit(0)
         model = Model(download.model_folder(), download.graph_path())
         model.read("warm")
     except Exception as error:
-        known = error if isinstance(error, PiMemoryError) else download.damaged(error)
-        send(Reply("failed", problem=describe(known)))
+        known = error if isinstance(error, PiMemoryError) else download.damaged_model_error(error)
+        send(WorkerReply("failed", problem=describe(known)))
         os._exit(1)
-    turn = threading.Lock()
-    send(Reply("ready"))
-    threading.Thread(target=serve, args=[lanes[1]], daemon=True).start()
-    serve(lanes[0])
+    send(WorkerReply("ready"))
+    threading.Thread(target=serve, args=[backlog], daemon=True).start()
+    serve(prompts)
 
 
 if __name__ == "__main__":

@@ -3,25 +3,27 @@
 import shlex
 from dataclasses import dataclass
 
-from pi_memory._scheduler.job import DESCRIPTION, HOUR, Job
-from pi_memory._scheduler.steps import Run, Step
+from pi_memory._scheduler.job import DESCRIPTION, HOUR, DailyJob
+from pi_memory._scheduler.steps import RunCommand, SchedulerStep
 
 _MARK = f" # {DESCRIPTION}"
 _NO_TABLE = (b"no crontab", b"no such file")
 
 
 @dataclass(frozen=True)
-class _SetLine:
+class _SetCrontabLine:
+    """A step that sets or removes our line in the user's crontab, and keeps all others."""
+
     line: str
     """Replaces our line; empty removes it."""
 
-    def show(self) -> str:
+    def describe(self) -> str:
         if self.line:
             return f"Put this line in the crontab, and keep the others:\n{self.line}"
         return f"Take the line marked `{_MARK.strip()}` out of the crontab"
 
-    def take(self) -> None:
-        listing = Run(("crontab", "-l"))
+    def apply(self) -> None:
+        listing = RunCommand(("crontab", "-l"))
         old = listing.attempt()
         # A table that cannot be read must not pass for an empty one: writing would wipe it.
         if old.returncode and not any(words in old.stderr.lower() for words in _NO_TABLE):
@@ -30,17 +32,23 @@ class _SetLine:
         new = [line for line in lines if not line.rstrip().endswith(_MARK.encode())]
         new += [self.line.encode()] if self.line else []
         if new != lines:
-            Run(("crontab", "-"), stdin=b"".join(line + b"\n" for line in new)).take()
+            RunCommand(("crontab", "-"), stdin=b"".join(line + b"\n" for line in new)).apply()
 
 
-def install(job: Job) -> list[Step]:
-    return [_SetLine(f"0 {HOUR} * * * {job.shell_line(_quote)}{_MARK}")]
+def install(job: DailyJob) -> list[SchedulerStep]:
+    """The steps that put our line into the crontab, replacing an earlier one."""
+    return [_SetCrontabLine(f"0 {HOUR} * * * {job.shell_line(_quote)}{_MARK}")]
 
 
-def uninstall(job: Job) -> list[Step]:
-    return [_SetLine("")]
+def uninstall(job: DailyJob) -> list[SchedulerStep]:
+    """The steps that take our line out of the crontab."""
+    return [_SetCrontabLine("")]
 
 
 def _quote(word: str) -> str:
-    """Cron reads % as a line end. Crons differ on backslashes, which outside quotes makes no difference."""
+    """Quote a word for sh inside a crontab.
+
+    Cron reads % as a line end, so it is escaped. Some crons halve a doubled backslash and others do not, so
+    backslashes go outside the quotes, where sh gives the same word either way.
+    """
     return "\\%".join(shlex.quote(part).replace("\\", "\\''") for part in word.split("%"))

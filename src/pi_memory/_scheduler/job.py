@@ -19,26 +19,35 @@ _CACHES = ("XDG_CACHE_HOME", "HF_HOME")
 
 
 @dataclass(frozen=True)
-class Job:
+class DailyJob:
+    """What a scheduler is to run each day: the command, and the only variables that it will see."""
+
     folder: Folder
     command: tuple[str, ...]
     environment: dict[str, str]
 
     @property
     def log(self) -> str:
+        """The file that takes the job's standard output."""
         return str(self.folder.logs / "maintenance.log")
 
     @property
     def error_log(self) -> str:
+        """The file that takes the job's standard error."""
         return str(self.folder.logs / "maintenance.err.log")
 
     def shell_line(self, quote: Callable[[str], str]) -> str:
+        """The job as one line for sh, with each word passed through `quote`."""
         words = [f"{name}={quote(value)}" for name, value in self.environment.items()]
         words += map(quote, self.command)
         return f"{' '.join(words)} >>{quote(self.log)} 2>>{quote(self.error_log)}"
 
 
-def daily_job(folder: Folder, settings: Settings, command: Sequence[str]) -> Job:
+def daily_job(folder: Folder, settings: Settings, command: Sequence[str]) -> DailyJob:
+    """The job that maintains `folder`, where `command` runs our CLI.
+
+    Raises PiMemoryError for a path with a line break or a control character, which no scheduler can hold.
+    """
     environment = {"PATH": _search_path()}
     if settings.pi_dir not in (Path(), Path.home() / ".pi" / "agent"):
         environment["PI_CODING_AGENT_DIR"] = os.path.abspath(settings.pi_dir)
@@ -50,11 +59,11 @@ def daily_job(folder: Folder, settings: Settings, command: Sequence[str]) -> Job
     for word in (*words, *environment.values()):
         if "\n" in word or printable(word) != word:
             raise PiMemoryError(f"A scheduler cannot take {word!r}. Rename it in plain UTF-8, on one line.")
-    return Job(folder, words, environment)
+    return DailyJob(folder, words, environment)
 
 
 def _search_path() -> str:
-    """Only the folders that the job needs, so that it is the same from any shell."""
+    """The job's PATH: only the folders of the programs that it runs, so that every shell gives the same."""
     found = [os.path.dirname(path) for name in _PROGRAMS if (path := shutil.which(name))]
     ours = [
         folder for folder in os.get_exec_path() if os.path.normpath(folder) in map(os.path.normpath, found)

@@ -4,30 +4,33 @@ import os
 import plistlib
 from pathlib import Path
 
-from pi_memory._scheduler.job import HOUR, Job
-from pi_memory._scheduler.steps import Delete, Run, Step, Write
+from pi_memory._scheduler.job import HOUR, DailyJob
+from pi_memory._scheduler.steps import DeleteFile, RunCommand, SchedulerStep, WriteFile
 
 LABEL = "com.pi.memory.maintenance"
 _OLD_LABELS = ("dev.pi.memory-consolidate", "com.pi.memory.consolidate")
 
 
-def install(job: Job) -> list[Step]:
-    steps = [step for label in _OLD_LABELS for step in (_unload(label), Delete(_file(label)))]
-    load = Run(("launchctl", "bootstrap", _domain(), str(_file(LABEL))))
-    return [*steps, _unload(LABEL), Write(_file(LABEL), _plist(job)), load]
+def install(job: DailyJob) -> list[SchedulerStep]:
+    """The steps that write and load the agent, and remove those of the original extension's labels."""
+    steps = [step for label in _OLD_LABELS for step in (_unload(label), DeleteFile(_file(label)))]
+    load = RunCommand(("launchctl", "bootstrap", _domain(), str(_file(LABEL))))
+    return [*steps, _unload(LABEL), WriteFile(_file(LABEL), _plist(job)), load]
 
 
-def uninstall(job: Job) -> list[Step]:
-    return [step for label in (*_OLD_LABELS, LABEL) for step in (_unload(label), Delete(_file(label)))]
+def uninstall(job: DailyJob) -> list[SchedulerStep]:
+    """The steps that unload and delete the agent, under its current and older labels."""
+    return [step for label in (*_OLD_LABELS, LABEL) for step in (_unload(label), DeleteFile(_file(label)))]
 
 
-def is_current(job: Job) -> bool:
+def is_current(job: DailyJob) -> bool:
+    """Whether the installed agent is exactly `job`, and none is left under an older label."""
     if any(_file(label).exists() for label in _OLD_LABELS) or not _file(LABEL).exists():
         return False
     return _file(LABEL).read_bytes() == _plist(job).encode()
 
 
-def _plist(job: Job) -> str:
+def _plist(job: DailyJob) -> str:
     agent = {
         "Label": LABEL,
         "ProgramArguments": job.command,
@@ -45,8 +48,8 @@ def _file(label: str) -> Path:
     return Path.home() / "Library" / "LaunchAgents" / f"{label}.plist"
 
 
-def _unload(label: str) -> Step:
-    return Run(("launchctl", "bootout", f"{_domain()}/{label}"), may_fail=True)
+def _unload(label: str) -> SchedulerStep:
+    return RunCommand(("launchctl", "bootout", f"{_domain()}/{label}"), may_fail=True)
 
 
 def _domain() -> str:

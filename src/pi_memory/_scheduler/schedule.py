@@ -11,8 +11,8 @@ from typing import NamedTuple
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._safety.secrets import mask
 from pi_memory._scheduler import cron, launchd, systemd, windows
-from pi_memory._scheduler.job import HOUR, Job, daily_job
-from pi_memory._scheduler.steps import Step
+from pi_memory._scheduler.job import HOUR, DailyJob, daily_job
+from pi_memory._scheduler.steps import SchedulerStep
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.log import log
@@ -20,10 +20,12 @@ from pi_memory._workspace.settings import PREFIX, Settings
 
 
 class _Scheduler(NamedTuple):
+    """One kind of system scheduler: its name for messages, the program it needs, and its steps."""
+
     name: str
     program: str
-    install: Callable[[Job], list[Step]]
-    uninstall: Callable[[Job], list[Step]]
+    install: Callable[[DailyJob], list[SchedulerStep]]
+    uninstall: Callable[[DailyJob], list[SchedulerStep]]
 
 
 _SCHEDULERS = {
@@ -45,11 +47,15 @@ def sync(
     dry_run: bool = False,
     kind: str | None = None,
 ) -> str:
-    """Install or update the job. `command` runs our CLI. Returns what to tell the user."""
+    """Install or update the daily job, and return what to tell the user.
+
+    `command` runs our CLI. `kind` is one of KINDS, by default this system's. With `dry_run` the steps are
+    only described. Raises PiMemoryError if the scheduler is missing or refuses.
+    """
     if settings.skip_scheduler_sync and not dry_run:
         return _SKIPPED
     scheduler = _scheduler(
-        kind or _BY_PLATFORM.get(sys.platform) or ("systemd" if systemd.answers() else "cron")
+        kind or _BY_PLATFORM.get(sys.platform) or ("systemd" if systemd.is_available() else "cron")
     )
     job = daily_job(folder, settings, command)
     steps = scheduler.install(job)
@@ -62,8 +68,8 @@ def sync(
         )
     with folder.lock("scheduler"):
         for step in steps:
-            step.take()
-        _opt_out(folder).unlink(missing_ok=True)
+            step.apply()
+        _removed_marker(folder).unlink(missing_ok=True)
     done = f"{scheduler.name} will run maintenance daily at {HOUR:02}:00, and log to {job.log}."
     carried = {*job.environment, PREFIX + "AGENT_DIR"}
     if unseen := sorted(name for name in os.environ if name.startswith(PREFIX) and name not in carried):
@@ -80,7 +86,10 @@ def remove(
     dry_run: bool = False,
     kind: str | None = None,
 ) -> str:
-    """Remove the job, and keep `sync_quietly` from bringing it back. Returns what to tell the user."""
+    """Remove the daily job, and keep `sync_quietly` from bringing it back.
+
+    The arguments, result and errors are those of `sync`.
+    """
     if settings.skip_scheduler_sync and not dry_run:
         return _SKIPPED
     # On Linux either may hold it: a user's manager answers in some logins and not in others.
@@ -94,19 +103,21 @@ def remove(
         return _preview(steps)
     with folder.lock("scheduler"):
         for step in steps:
-            step.take()
-        files.write(_opt_out(folder), "")
+            step.apply()
+        files.write(_removed_marker(folder), "")
     return "No daily maintenance is scheduled now. `pi-memory scheduler sync` brings it back."
 
 
 def sync_quietly(folder: Folder, settings: Settings, command: Sequence[str]) -> None:
-    """On macOS, keep the job current. A failure is logged, never raised."""
+    """On macOS, install or update the job unless the user removed it. A failure is logged, not raised."""
     if _BY_PLATFORM.get(sys.platform) != "launchd" or settings.skip_scheduler_sync:
         return
     try:
         # Of several sessions that start at once, one does it and the others do not wait.
         with suppress(files.Busy), folder.lock("scheduler", timeout=0):
-            if not _opt_out(folder).exists() and not launchd.is_current(daily_job(folder, settings, command)):
+            if not _removed_marker(folder).exists() and not launchd.is_current(
+                daily_job(folder, settings, command)
+            ):
                 sync(folder, settings, command)
     except Exception as error:
         log(folder.logs / "maintenance.err.log", mask(f"scheduler sync: {describe(error)}"))
@@ -118,11 +129,11 @@ def _scheduler(kind: str) -> _Scheduler:
     return _SCHEDULERS[kind]
 
 
-def _preview(steps: list[Step]) -> str:
+def _preview(steps: list[SchedulerStep]) -> str:
     return "\n".join(
-        ["Dry run: nothing was changed. The steps would be:", "", *(step.show() for step in steps)]
+        ["Dry run: nothing was changed. The steps would be:", "", *(step.describe() for step in steps)]
     )
 
 
-def _opt_out(folder: Folder) -> Path:
+def _removed_marker(folder: Folder) -> Path:
     return folder.local / "scheduler-removed"

@@ -2,27 +2,29 @@
 
 from html import escape
 
-from pi_memory._scheduler.job import DESCRIPTION, HOUR, Job
-from pi_memory._scheduler.steps import Delete, Run, Step, Write
+from pi_memory._scheduler.job import DESCRIPTION, HOUR, DailyJob
+from pi_memory._scheduler.steps import DeleteFile, RunCommand, SchedulerStep, WriteFile
 
 _TASK, _BATCH, _DEFINITION = "PiMemoryMaintenance", "maintenance.cmd", "maintenance.xml"
 
 
-def install(job: Job) -> list[Step]:
+def install(job: DailyJob) -> list[SchedulerStep]:
+    """The steps that write the batch file and register a task that runs it."""
     definition = job.folder.local / _DEFINITION
     return [
-        Write(job.folder.local / _BATCH, _batch(job)),
-        Write(definition, _definition(job), "utf-16"),
-        Run(("schtasks", "/Create", "/TN", _TASK, "/XML", str(definition), "/F")),
+        WriteFile(job.folder.local / _BATCH, _batch(job)),
+        WriteFile(definition, _definition(job), "utf-16"),
+        RunCommand(("schtasks", "/Create", "/TN", _TASK, "/XML", str(definition), "/F")),
     ]
 
 
-def uninstall(job: Job) -> list[Step]:
-    unregister = Run(("schtasks", "/Delete", "/TN", _TASK, "/F"), may_fail=True)
-    return [unregister, Delete(job.folder.local / _BATCH), Delete(job.folder.local / _DEFINITION)]
+def uninstall(job: DailyJob) -> list[SchedulerStep]:
+    """The steps that unregister the task and delete its files."""
+    unregister = RunCommand(("schtasks", "/Delete", "/TN", _TASK, "/F"), may_fail=True)
+    return [unregister, DeleteFile(job.folder.local / _BATCH), DeleteFile(job.folder.local / _DEFINITION)]
 
 
-def _batch(job: Job) -> str:
+def _batch(job: DailyJob) -> str:
     lines = ["@echo off", "chcp 65001 >nul", "setlocal DisableDelayedExpansion", 'cd /d "%USERPROFILE%"']
     lines += [f"set {_quote(f'{name}={value}')}" for name, value in job.environment.items()]
     lines.append(f"{' '.join(map(_quote, job.command))} >>{_quote(job.log)} 2>>{_quote(job.error_log)}")
@@ -33,7 +35,7 @@ def _quote(word: str) -> str:
     return '"' + word.replace("%", "%%") + '"'
 
 
-def _definition(job: Job) -> str:
+def _definition(job: DailyJob) -> str:
     return f"""\
 <?xml version="1.0" encoding="UTF-16"?>
 <Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
