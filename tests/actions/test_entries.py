@@ -1,6 +1,8 @@
-"""Correcting memory: history, undo and purge, and all of it against a plain model."""
+"""Remember, edit and forget: who may do what, and all of it against a plain model of the store."""
 
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,44 +18,14 @@ from hypothesis.stateful import (
 )
 
 from pi_memory import Memory, PiMemoryError
-from pi_memory._entries.history import without
-from pi_memory._entries.model import SECTIONS
-from pi_memory._facade.facade import Facade
+
+SECTIONS = ["Preferences", "Conventions", "Findings", "Todos"]
 
 
-@pytest.fixture(autouse=True)
-def lexical(home, monkeypatch):
-    monkeypatch.setenv("PI_MEMORY_EMBEDDER", "hash")
-
-
-def texts(memory):
-    return sorted(entry.text for entry in memory.entries())
-
-
-def test_undo_of_a_named_step_keeps_later_edits():
-    memory = Memory()
-    one, _ = memory.remember_many(["one", "two"])
-    memory.remember("three")
-    memory.edit(one.id, "uno")
-    memory.undo(memory.history()[0].step)
-    assert texts(memory) == ["three", "uno"]
-    with pytest.raises(PiMemoryError, match="undone already"):
-        memory.undo(memory.history()[0].step)
-
-
-BY_HAND = "## Conventions\n\n### Never\n\n* force-push\n* twin\n* twin\n\n## Staging\n1. [ ] port\n   8100\n"
-
-
-@pytest.mark.parametrize("at", range(4))
-@pytest.mark.parametrize("change", [None, {"done": True}, {"section": "Todos"}])
-def test_undo_puts_a_typed_bullet_back_where_and_as_it_stood(home, at, change):
-    (home / "MEMORY.md").write_text(BY_HAND)
-    memory = Memory(home)
-    entry = memory.entries()[at]
-    memory.edit(entry.id, **change) if change else memory.forget(entry.id)
-    memory.undo()
-    restored = (home / "MEMORY.md").read_text().partition("\n## Todos")[0]
-    assert restored.replace("* [ ] ", "* ") == BY_HAND
+def test_a_batch_is_saved_whole_or_not_at_all():
+    with pytest.raises(PiMemoryError, match="empty"):
+        Memory().remember_many(["one", ""])
+    assert Memory().entries() == []
 
 
 def test_a_bullet_typed_under_a_models_entry_is_protected(home, monkeypatch):
@@ -62,48 +34,6 @@ def test_a_bullet_typed_under_a_models_entry_is_protected(home, monkeypatch):
     path.write_text(path.read_text().replace("-->\n\n## Todos", "-->\n  - my own note\n\n## Todos"))
     with pytest.raises(PiMemoryError, match="review"):
         Memory(home).forget(entry.id)
-
-
-def test_a_purge_takes_along_what_was_merged_into_the_entry(home):
-    (home / "MEMORY.md").write_text(
-        "- Gate is QUOKKA <!-- id:aaaaaa ts:x -->\n- gate is quokka. <!-- id:bbbbbb ts:x -->\n"
-    )
-    memory = Facade(home)
-    memory.upkeep().consolidate(force=True, cron=False, dry_run=False)
-    (entry,) = memory.entries()
-    memory.forget(entry.id, purge=True)
-    assert len(memory.history()) > 1 and "quokka" not in str(memory.history()).lower()
-
-
-def test_a_purge_blanks_quotes_and_no_other_words():
-    text = "The northern contract ends in May"
-    assert without(f"So: {text}.", [text]) == "So: [PURGED]."
-    assert without("About The northern contr…", [text]) == "About [PURGED]"
-    assert without("Run the latest test", ["test"]) == "Run the latest test"
-
-
-def test_a_proposal_is_judged_against_the_entry_as_it_is_now(monkeypatch):
-    user = Facade()
-    one, two = user.remember_many(["Deploy on Fridays", "We use npm"])
-    monkeypatch.setenv("PI_SESSION_ID", "s1")
-    Facade().drop(one.id)
-    Facade().change(two.id, "We use yarn")
-    user.edit(one.id, "Never deploy on Fridays")
-    user.edit(two.id, "We use pnpm")
-    (proposal,) = user.waiting()
-    assert proposal.other.text == "We use pnpm"
-    user.decide(proposal.id, "keep-both")
-    assert texts(user) == ["Never deploy on Fridays", "We use pnpm", "We use yarn"]
-    user.undo()
-    Facade().change(two.id, "We use yarn")
-    user.decide(user.waiting()[0].id, "approve")
-    assert {e.text: e.user for e in user.entries()} == {"Never deploy on Fridays": True, "We use yarn": False}
-
-
-def test_a_batch_is_saved_whole_or_not_at_all():
-    with pytest.raises(PiMemoryError, match="empty"):
-        Memory().remember_many(["one", ""])
-    assert texts(Memory()) == []
 
 
 def test_the_agents_shell_cannot_get_round_the_rules(home, monkeypatch):
@@ -133,26 +63,30 @@ def test_the_agents_shell_cannot_get_round_the_rules(home, monkeypatch):
     assert [(change.who, change.session) for change in agent.history(learned.id)] == [("agent", "s1")]
 
 
-def test_a_purge_leaves_the_text_in_no_file_even_with_a_sidecar_running(box):
-    entry = box.json("remember", "The zebrafish cluster is behind gateway quokka7")
-    box.json("edit", entry["id"], "The zebrafish cluster is behind gateway wombat9")
-    frames = box.sidecar()
-    turn = {"session": "s", "cwd": box.project, "prompt": "how do I reach the zebrafish cluster?"}
-    assert "wombat9" in frames.call("preflight", **turn)["message"]
-    frames.call(
-        "settle", **turn, reply="I decided to go through it: The zebrafish cluster is behind gateway wombat9"
-    )
-    frames.call("command", name="nothing")
-    said = box.cli("forget", entry["id"], "--purge").stdout
-    assert "session files" in said and "git history" in said
-    assert "wombat9" not in frames.call("preflight", **turn)["message"]
-    box.cli("stop")
-    stored = {path: path.read_bytes() for path in (box.home / ".pi").rglob("*") if path.is_file()}
-    assert [path for path, data in stored.items() if b"wombat9" in data or b"quokka7" in data] == []
-    assert "cannot be undone" in box.cli("undo").stderr
+WRITER = """
+import sys
+from pi_memory import Memory
+memory = Memory()
+for n in range(50):
+    print(memory.remember(f"writer {sys.argv[1]} fact {n}").text, flush=True)
+"""
 
 
-class Model(RuleBasedStateMachine):
+@pytest.mark.slow
+def test_eight_writers_lose_nothing_though_one_is_killed():
+    options = {"stdout": subprocess.PIPE, "text": True}
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, str(n)], **options) for n in range(8)]
+    acknowledged = [writers[0].stdout.readline().strip() for _ in range(5)]
+    writers[0].kill()
+    reader, counts = Memory(), [0]
+    while any(writer.poll() is None for writer in writers):
+        counts.append(len(reader.entries()))
+    acknowledged += [line for writer in writers for line in writer.communicate()[0].splitlines()]
+    assert len(acknowledged) >= 355 and set(acknowledged) <= {entry.text for entry in reader.entries()}
+    assert counts == sorted(counts)
+
+
+class StoreBesideDict(RuleBasedStateMachine):
     """The store beside a dict of id to (text, section, scope), and a stack of the steps to undo."""
 
     def __init__(self):
@@ -239,5 +173,6 @@ class Model(RuleBasedStateMachine):
         self.memory.close()
 
 
+@pytest.mark.slow
 def test_the_store_agrees_with_a_plain_model():
-    run_state_machine_as_test(Model, settings=settings(max_examples=25, stateful_step_count=25))
+    run_state_machine_as_test(StoreBesideDict, settings=settings(max_examples=25, stateful_step_count=25))
