@@ -20,7 +20,9 @@ from pi_memory._workspace.folder import Folder
 PURGED = "[PURGED]"
 _QUOTE_BYTES, _OPENING_CHARS = 8, 12
 Snapshot = dict[str, Any]
-_STRUCTURE = frozenset({"id", "type", "status", "links", "derivedFrom", "project", "project_id"})
+_ID_FIELDS = frozenset({"id", "type", "status", "links", "derivedFrom", "project", "project_id"})
+_MERGED_WHY = re.compile(r"(?:merged: see|a repeat of) (\S+)")
+_REPLACED_WHY = re.compile(r"replaced: see (\S+)")
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,9 +45,14 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     """The step that this one takes back."""
     tombstone: str = ""
     """`salt:hash` of a text that must not be learned again."""
+    merged_into: str = ""
+    """For a removal: the entry that says the same, and was kept instead."""
+    replaced_by: str = ""
+    """For a removal: the entry that corrects this one."""
 
 
 def snapshot(entry: Entry) -> Snapshot:
+    """An entry as history keeps it, with its secrets masked."""
     return msgspec.structs.asdict(entry) | {"text": mask(entry.text)}
 
 
@@ -58,11 +65,12 @@ def restore(state: Snapshot | None) -> Entry | None:
 
 
 def tombstone(text: str, salt: str = "") -> str:
+    """A salted hash by which a text can be recognised without being kept."""
     salt = salt or new_id()
     return f"{salt}:{hashlib.sha256((salt + repeat_key(mask(text))).encode()).hexdigest()[:24]}"
 
 
-def marks(stone: str, text: str) -> bool:
+def is_tombstone_of(stone: str, text: str) -> bool:
     """Whether a tombstone is that of this text."""
     return tombstone(text, stone.partition(":")[0]) == stone
 
@@ -71,18 +79,36 @@ _decoder = msgspec.json.Decoder(Change)
 
 
 def decode(line: bytes) -> Change | None:
-    """None for a line that a crash tore or a hand spoiled; the lines around it still count."""
+    """The change on one line of a history file; None if the line is torn or spoiled."""
     with suppress(ValueError, RecursionError):
-        return _decoder.decode(line)
+        return _with_successor(_decoder.decode(line))
     return None
 
 
+def _with_successor(change: Change) -> Change:
+    """Fill in `merged_into` or `replaced_by` for a line of the first release, which had them in `why`."""
+    if change.op != "remove" or change.merged_into or change.replaced_by:
+        return change
+    if found := _MERGED_WHY.fullmatch(change.why):
+        return msgspec.structs.replace(change, merged_into=found[1])
+    if found := _REPLACED_WHY.fullmatch(change.why):
+        return msgspec.structs.replace(change, replaced_by=found[1])
+    return change
+
+
+def why_removed(merged_into: str, replaced_by: str) -> str:
+    """The `why` of a removal in favour of another entry, worded so that the first release can read it."""
+    return f"merged: see {merged_into}" if merged_into else f"replaced: see {replaced_by}"
+
+
 class History:
+    """The record of every change to entries and topics, on this machine and those that it syncs with."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._step = ""
         self._guard = threading.Lock()
-        self._stones: dict[Path, tuple[files.Stamp, list[Change]]] = {}
+        self._tombstones: dict[Path, tuple[files.Stamp, list[Change]]] = {}
 
     @contextmanager
     def one_step(self) -> Iterator[None]:
@@ -120,23 +146,23 @@ class History:
             found: list[Change] = []
             for path in self._files():
                 now = files.stamp(path)
-                if path not in self._stones or self._stones[path][0] != now:
-                    self._stones[path] = now, _read(path, '"tombstone":""', '"undoes":""', unless=True)
-                found += self._stones[path][1]
+                if path not in self._tombstones or self._tombstones[path][0] != now:
+                    self._tombstones[path] = now, _read(path, '"tombstone":""', '"undoes":""', unless=True)
+                found += self._tombstones[path][1]
         undone = {(change.undoes, change.id) for change in found}
         return [c for c in found if c.tombstone and (c.op == "purge" or (c.step, c.id) not in undone)]
 
     def forgettings(self, text: str, scopes: Collection[str]) -> list[Change]:
         """The tombstones of this text in these scopes."""
         here = (stone for stone in self.tombstones() if (stone.before or {}).get("project_id", "") in scopes)
-        return [stone for stone in here if marks(stone.tombstone, text)]
+        return [stone for stone in here if is_tombstone_of(stone.tombstone, text)]
 
     def blank(self, ids: Collection[str], texts: Sequence[str]) -> None:
         """Erase the text of these entries, and these texts wherever else history quotes them."""
 
         def erased(value: Any) -> Any:
             if isinstance(value, dict):
-                return {key: inner if key in _STRUCTURE else erased(inner) for key, inner in value.items()}
+                return {key: inner if key in _ID_FIELDS else erased(inner) for key, inner in value.items()}
             if isinstance(value, list):
                 return [erased(inner) for inner in value]
             return without(value, texts) if isinstance(value, str) else value
@@ -171,7 +197,10 @@ class History:
 
 
 def without(value: str, texts: Iterable[str]) -> str:
-    """The value less each quote of these texts, whole or cut short. A brief word is no quote among others."""
+    """`value` with each quote of these texts, whole or cut short by `…`, replaced by `[PURGED]`.
+
+    A text as short as one common word is replaced only where it is the whole value.
+    """
     for text in texts:
         if value == text:
             return PURGED

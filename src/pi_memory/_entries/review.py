@@ -19,7 +19,7 @@ from pi_memory._workspace.project import Project, scopes_of
 from pi_memory._workspace.settings import Settings
 
 MAX_WAITING = 2000
-_FORGED = re.compile(r"\A(?:[\s\ufeff]*\[(?:user\]|[ x]\](?=\s*\[user\])))+", re.I)
+_FORGED_USER_MARK = re.compile(r"\A(?:[\s\ufeff]*\[(?:user\]|[ x]\](?=\s*\[user\])))+", re.I)
 
 
 class Proposal(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +52,8 @@ def scope_for(section: Section, project: Project | None, settings: Settings) -> 
 
 
 class Review:
+    """Decides whether a model's change is made at once, and keeps those that must wait for the user."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._path = store.folder.local / "review.jsonl"
@@ -68,16 +70,19 @@ class Review:
         replaces: Entry | None = None,
         why: str = "",
     ) -> Outcome:
-        """Save a model's text if the rules allow it. Raises what the gate raises."""
-        masked = gate.clean(_FORGED.sub("", text))
+        """Save a model's text in `step`, or queue it for review, or drop it as a repeat or as forgotten.
+
+        `replaces` is the entry that it corrects. Raises `PiMemoryError` if the gate refuses the text.
+        """
+        masked = gate.clean(_FORGED_USER_MARK.sub("", text))
         entry = Entry(id=new_id(), section=section, text=masked.text, timestamp=now(), project_id=scope)
         scopes = {scope, *scopes_of(project)}
         repeat = step.repeat_of(entry.text, scopes)
         if repeat and (not replaces or repeat.id == replaces.id):
             return Outcome("repeat", repeat)
-        # An agent may think better of its own forget.
-        stones = self._store.history.forgettings(entry.text, scopes)
-        if not all(stone.who == step.actor.who == "agent" for stone in stones):
+        # An agent may save again what only an agent had forgotten.
+        tombstones = self._store.history.forgettings(entry.text, scopes)
+        if not all(tombstone.who == step.actor.who == "agent" for tombstone in tombstones):
             return Outcome("forgotten", entry, reason="the user had it forgotten")
         if reason := suspicion(entry.text) or self._reason_to_wait(replaces, settings):
             self._hold(step, "replace" if replaces else "add", entry, replaces, reason)
@@ -88,15 +93,29 @@ class Review:
         saved = step.replace(replaces, entry, why) if replaces else step.add(entry, why)
         return Outcome("saved", saved, masked.kinds)
 
-    def retract(self, step: Step, entry: Entry, settings: Settings, op: str = "forget", why: str = "") -> str:
-        """Remove an entry for a model if the rules allow it; else return why that waits."""
+    def retract(
+        self,
+        step: Step,
+        entry: Entry,
+        settings: Settings,
+        op: str = "forget",
+        why: str = "",
+        *,
+        merged_into: str = "",
+        replaced_by: str = "",
+    ) -> str:
+        """Remove an entry for a model, or queue the removal for review.
+
+        Returns why it must wait; empty if it was removed. The other arguments are those of `Step.remove`.
+        """
         if reason := self._reason_to_wait(entry, settings):
             self._hold(step, "forget", entry, None, reason)
         else:
-            step.remove(entry, why, op)
+            step.remove(entry, why, op, merged_into=merged_into, replaced_by=replaced_by)
         return reason
 
     def waiting(self) -> list[Proposal]:
+        """The queued proposals, oldest first."""
         found = []
         for line in files.read_text(self._path).split("\n"):
             with suppress(ValueError):
@@ -104,7 +123,7 @@ class Review:
         return found
 
     def keep(self, proposals: Sequence[Proposal]) -> None:
-        """Replace the queue. Hold the write lock from the `waiting` that these came from."""
+        """Replace the queue with these proposals. Hold the write lock from reading the queue until here."""
         files.write(self._path, msgspec.json.Encoder().encode_lines(proposals))
 
     def _reason_to_wait(self, old: Entry | None, settings: Settings) -> str:
@@ -127,6 +146,7 @@ class Review:
         other: Entry | None,
         why: str,
     ) -> None:
+        """Queue a proposal, unless the same one already waits."""
         entry, other = _masked(entry), other and _masked(other)
         waiting = self.waiting()
         same = action, entry.project_id, gate.repeat_key(entry.text)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from pi_memory._entries import gate
-from pi_memory._entries.history import Change, History, Snapshot, restore, snapshot, tombstone
+from pi_memory._entries.history import Change, History, Snapshot, restore, snapshot, tombstone, why_removed
 from pi_memory._entries.markdown import Document
 from pi_memory._entries.model import Actor, Entry
 from pi_memory._entries.scope import MAIN, TEMPLATE, ScopeFiles
@@ -22,29 +22,35 @@ _TRIES = 5
 
 
 class Step:
-    """Changes that are written, recorded and undone together."""
+    """Changes to entries that are written, recorded and undone together.
 
-    def __init__(self, shelf: Callable[[str], ScopeFiles], actor: Actor) -> None:
+    Its methods only collect changes; `Store.step` writes them. They raise `PiMemoryError` for a text that the
+    gate refuses, and for a model's change to an entry of the user's own.
+    """
+
+    def __init__(self, files_of: Callable[[str], ScopeFiles], actor: Actor) -> None:
         self.actor = actor
         self.edits: list[tuple[Entry | None, Entry | None, Change | None]] = []
         self.written: list[Change] = []
         """What history recorded, once the step has ended."""
         self.places: dict[str, BulletPlace] = {}
-        self._shelf = shelf
+        self._files_of = files_of
         self._touched: set[tuple[str, str]] = set()
         self._added: dict[tuple[str, str], Entry] = {}
 
     def get(self, entry_id: str, scopes: Iterable[str]) -> Entry | None:
         """The live entry of exactly this id, unless this step has already changed it."""
-        found = (self._shelf(s).by_id.get(entry_id) for s in scopes if (s, entry_id) not in self._touched)
+        found = (self._files_of(s).by_id.get(entry_id) for s in scopes if (s, entry_id) not in self._touched)
         return next(filter(None, found), None)
 
     def repeat_of(self, text: str, scopes: Iterable[str], *, ticked: bool = False) -> Entry | None:
-        """An entry that says the same but for letter case, spacing and a closing stop; an open one, unless
-        `ticked` ones count too."""
+        """An entry that says the same, apart from letter case, spacing and a closing stop.
+
+        Entries that are ticked off count only with `ticked`.
+        """
         key = gate.repeat_key(text)
         for scope in scopes:
-            for entry in self._shelf(scope).by_repeat_key.get(key, ()):
+            for entry in self._files_of(scope).by_repeat_key.get(key, ()):
                 if (scope, entry.id) not in self._touched and (ticked or not entry.done):
                     return entry
             if (scope, key) in self._added:
@@ -52,27 +58,45 @@ class Step:
         return None
 
     def add(self, entry: Entry, why: str = "") -> Entry:
-        entry = self._admit(entry)
+        """Add an entry, and return it as it will be stored."""
+        entry = self._through_gate(entry)
         self._added[entry.project_id, gate.repeat_key(entry.text)] = entry
         self.edits.append((None, entry, Change(id=entry.id, op="add", why=why, after=snapshot(entry))))
         return entry
 
     def replace(self, old: Entry, new: Entry, why: str = "") -> Entry:
         """Put `new`, which keeps the id, in place of `old`. Another section or scope moves it."""
-        new = self._admit(msgspec.structs.replace(new, id=old.id, typed=new.typed and new.text == old.text))
+        new = self._through_gate(
+            msgspec.structs.replace(new, id=old.id, typed=new.typed and new.text == old.text)
+        )
         self._claim(old)
         self._added[new.project_id, gate.repeat_key(new.text)] = new
-        change = Change(id=old.id, op="edit", why=why, before=self._before(old), after=snapshot(new))
+        change = Change(
+            id=old.id, op="edit", why=why, before=self._snapshot_with_place(old), after=snapshot(new)
+        )
         self.edits.append((old, new, change))
         return new
 
-    def remove(self, old: Entry, why: str = "", op: str = "remove") -> None:
-        """With `op` "forget" or "purge" it leaves a tombstone, and the fact is not learned again."""
+    def remove(
+        self, old: Entry, why: str = "", op: str = "remove", *, merged_into: str = "", replaced_by: str = ""
+    ) -> None:
+        """Remove an entry. With `op` "forget" or "purge", its text is not learned again.
+
+        `merged_into` or `replaced_by` is the id of an entry that is kept in its place, and then gives the
+        reason too.
+        """
         self._claim(old, ticked=old.done)
-        stone = tombstone(old.text) if op in ("forget", "purge") else ""
-        self.edits.append(
-            (old, None, Change(id=old.id, op=op, why=why, before=self._before(old), tombstone=stone))
+        text_hash = tombstone(old.text) if op in ("forget", "purge") else ""
+        change = Change(
+            id=old.id,
+            op=op,
+            why=why_removed(merged_into, replaced_by) if merged_into or replaced_by else why,
+            before=self._snapshot_with_place(old),
+            tombstone=text_hash,
+            merged_into=merged_into,
+            replaced_by=replaced_by,
         )
+        self.edits.append((old, None, change))
 
     def revert(self, entry_id: str, current: Entry | None, state: Snapshot | None) -> None:
         """Put back a state from history exactly, even one typed by hand that the gate would refuse."""
@@ -83,7 +107,10 @@ class Step:
             self._claim(current)
         if earlier:
             self._check_author(earlier)
-        before, after = self._before(current) if current else None, snapshot(earlier) if earlier else None
+        before, after = (
+            self._snapshot_with_place(current) if current else None,
+            snapshot(earlier) if earlier else None,
+        )
         op = "edit" if current and earlier else "add" if earlier else "remove"
         self.edits.append((current, earlier, Change(id=entry_id, op=op, before=before, after=after)))
 
@@ -96,12 +123,14 @@ class Step:
         """Record something that alters no file."""
         self.edits.append((None, None, change))
 
-    def _before(self, old: Entry) -> Snapshot:
+    def _snapshot_with_place(self, old: Entry) -> Snapshot:
         """What a typed bullet means may depend on the lines above it, so an undo needs its place."""
-        place = {"place": msgspec.to_builtins(self._shelf(old.project_id).place_of(old))} if old.typed else {}
+        place = (
+            {"place": msgspec.to_builtins(self._files_of(old.project_id).place_of(old))} if old.typed else {}
+        )
         return snapshot(old) | place
 
-    def _admit(self, entry: Entry) -> Entry:
+    def _through_gate(self, entry: Entry) -> Entry:
         self._check_author(entry)
         return msgspec.structs.replace(entry, text=gate.clean(entry.text).text)
 
@@ -110,6 +139,7 @@ class Step:
             raise PiMemoryError("Only the user can write a [user] entry.")
 
     def _claim(self, old: Entry, ticked: bool = False) -> None:
+        """Check that the actor may change this entry and that it is still live, and mark it as changed."""
         # Only the user can tick off their own entry, so clearing it away is their word too.
         if old.protected and not self.actor.is_user and not ticked:
             raise PiMemoryError(f"Entry {old.id} is the user's own: only they can change it.")
@@ -119,10 +149,12 @@ class Step:
 
 
 class Store:
+    """Reads the entries of a memory folder as they are on disk, and writes changes with their history."""
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.history = History(folder)
-        self._shelves: dict[str, ScopeFiles] = {}
+        self._scopes: dict[str, ScopeFiles] = {}
         self._guard = threading.RLock()
         self._cached_reads = threading.local()
 
@@ -141,21 +173,28 @@ class Store:
 
     def files(self, scope: str) -> Mapping[str, tuple[Entry, ...]]:
         """A scope's entries by file, as on disk now. What has not changed is the same object as before."""
-        return self._read(scope, lambda shelf: shelf.files)
+        return self._read(scope, lambda scope_files: scope_files.files)
 
     def entries(self, scopes: Iterable[str]) -> list[Entry]:
+        """Every entry of these scopes, in file order."""
         return [entry for scope in scopes for entries in self.files(scope).values() for entry in entries]
 
     def lookup(self, ids: Iterable[str], scopes: Iterable[str]) -> dict[str, Entry]:
-        """Those of these exact ids that are live."""
+        """The live entries that have exactly these ids, by id."""
         wanted, found = list(ids), dict[str, Entry]()
         for scope in scopes:
-            found |= self._read(scope, lambda shelf: {i: shelf.by_id[i] for i in wanted if i in shelf.by_id})
+            found |= self._read(
+                scope, lambda scope_files: {i: scope_files.by_id[i] for i in wanted if i in scope_files.by_id}
+            )
         return found
 
     def problems(self, scopes: Iterable[str]) -> list[str]:
         """Why some files could not be read. Their entries are missing from every other answer."""
-        return [p for scope in scopes for p in self._read(scope, lambda shelf: list(shelf.problems.values()))]
+        return [
+            p
+            for scope in scopes
+            for p in self._read(scope, lambda scope_files: list(scope_files.problems.values()))
+        ]
 
     def room(self, scope: str) -> int:
         """How many more lines of entries the scope's MEMORY.md takes."""
@@ -176,7 +215,8 @@ class Store:
             # The disk is checked once a scope, not once for each entry of a batch.
             seen: dict[str, ScopeFiles] = {}
             step = Step(
-                lambda s: seen.get(s) or seen.setdefault(s, self._read(s, lambda shelf: shelf)), actor
+                lambda s: seen.get(s) or seen.setdefault(s, self._read(s, lambda scope_files: scope_files)),
+                actor,
             )
             yield step
             if step.edits:
@@ -184,13 +224,13 @@ class Store:
 
     def _read(self, scope: str, take: Callable[[ScopeFiles], T]) -> T:
         with self._guard:
-            if scope not in self._shelves:
-                self._shelves[scope] = ScopeFiles(self.folder, scope)
+            if scope not in self._scopes:
+                self._scopes[scope] = ScopeFiles(self.folder, scope)
             checked: set[str] = getattr(self._cached_reads, "checked", set())
             if scope not in checked:
-                self._shelves[scope].refresh()
+                self._scopes[scope].refresh()
                 checked.add(scope)
-            return take(self._shelves[scope])
+            return take(self._scopes[scope])
 
     def _commit(self, step: Step, why: str, undoes: str) -> None:
         """Stage the files, record history, then rename: a full disk fails early, and a kill loses nothing."""
@@ -199,9 +239,9 @@ class Store:
                 plans = self._plan(step)
             staged: list[files.Staged] = []
             try:
-                for shelf, name, _old, new in plans:
+                for scope_files, name, _old, new in plans:
                     if new.text:
-                        staged.append(files.Staged(shelf.path / name, new.text))
+                        staged.append(files.Staged(scope_files.path / name, new.text))
                 if not _unchanged(plans):
                     continue
                 if not step.written:
@@ -216,11 +256,11 @@ class Store:
                 for file in staged:
                     file.discard()
             with self._guard:
-                for shelf, name, _old, new in plans:
+                for scope_files, name, _old, new in plans:
                     if new.text:
-                        shelf.watched(name).expect(new.text, new)
+                        scope_files.watched(name).expect(new.text, new)
                     else:
-                        (shelf.path / name).unlink()
+                        (scope_files.path / name).unlink()
             return
         raise PiMemoryError("Not saved: another program keeps rewriting the memory files. Try again.")
 
@@ -235,15 +275,15 @@ class Store:
                 edits.setdefault(new.project_id, ({}, []))[1].append(new)
         plans = []
         for scope, (replace, add) in edits.items():
-            shelf = self._read(scope, lambda shelf: shelf)
-            if gone := replace.keys() - shelf.by_id.keys():
+            scope_files = self._read(scope, lambda scope_files: scope_files)
+            if gone := replace.keys() - scope_files.by_id.keys():
                 raise PiMemoryError(f"Entry {min(gone)} has just been changed by hand. Look at it again.")
-            for name, new_document in shelf.plan(replace, add, step.places).items():
-                before = shelf.documents.get(name)
+            for name, new_document in scope_files.plan(replace, add, step.places).items():
+                before = scope_files.documents.get(name)
                 loss = len(before.items if before else ()) - len(new_document.items)
-                plans.append((loss, (shelf, name, before.text if before else "", new_document)))
+                plans.append((loss, (scope_files, name, before.text if before else "", new_document)))
         return [plan for _, plan in sorted(plans, key=lambda pair: pair[0])]
 
 
 def _unchanged(plans: Sequence[tuple[ScopeFiles, str, str, Document]]) -> bool:
-    return all(files.read_text(shelf.path / name) == old for shelf, name, old, _ in plans)
+    return all(files.read_text(scope_files.path / name) == old for scope_files, name, old, _ in plans)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pi_memory._entries.history import Change, marks, restore, snapshot, tombstone
+from pi_memory._entries.history import Change, is_tombstone_of, restore, snapshot, tombstone
 from pi_memory._entries.markdown import derived_id
 from pi_memory._entries.model import Entry
 from pi_memory._sync.threeway import Sides
@@ -17,77 +17,92 @@ _LINE_ID = re.compile(r".+\.md:\d+")
 """The original named some entries for their file and line, so unrelated ones may share such an id."""
 
 
-class Verdict(NamedTuple):
+class MergedEntries(NamedTuple):
+    """The result of merging the entries of two sides."""
+
     live: list[Entry]
     notes: list[Change]
     """What history is to record: conflicts, and the purge of a copy under another id."""
     purged: set[str]
+    """The ids whose text is to be erased everywhere."""
 
 
-class _News:
-    """What one side has done to entries that the other has not heard of."""
+class _UnsharedChanges:
+    """The changes to entries that are in one side's history and not yet in the other's."""
 
     def __init__(self, changes: Iterable[Change]) -> None:
         self.changes = [change for change in changes if change.kind == "entry"]
-        self.heirs = {c.id: c.why.rpartition(" ")[2] for c in self.changes if c.op == "remove"}
-        """Consolidation ends its reason for a removal with the id of the entry that it kept instead."""
+        self.successors = {c.id: c.merged_into or c.replaced_by for c in self.changes if c.op == "remove"}
+        """For each removed entry, the id of the one that was kept in its place, if any."""
         self._purged = {change.id for change in self.changes if change.op == "purge"}
         self._removed = {
             (change.id, _wording(before), _place(before))
             for change in self.changes
             if change.op in _REMOVALS and (before := restore(change.before))
         }
-        self._left = {
+        self._outdated = {
             (change.id, before.text)
             for change in self.changes
             if change.op in (*_REMOVALS, "edit") and (before := restore(change.before))
         }
 
     def brought_back(self, live: Entry) -> bool:
-        """This side purged it, or removed that very version. Another's removal merely lost to an edit."""
+        """Whether this side removed the entry, and has it again all the same.
+
+        The removal of some other version does not count: that one merely lost to an edit.
+        """
         return live.id in self._purged or (live.id, _wording(live), _place(live)) in self._removed
 
-    def left_behind(self, entry: Entry) -> bool:
-        """This side once had that very version, and has since edited or removed it."""
-        return (entry.id, entry.text) in self._left
+    def moved_on_from(self, entry: Entry) -> bool:
+        """Whether this side once had exactly this wording, and has since edited or removed it."""
+        return (entry.id, entry.text) in self._outdated
 
 
-def decide(
-    sides: Sides[Sequence[Entry]], our_news: Sequence[Change], their_news: Sequence[Change]
-) -> Verdict:
-    ours, theirs = _News(our_news), _News(their_news)
+def merge(
+    sides: Sides[Sequence[Entry]], our_changes: Sequence[Change], their_changes: Sequence[Change]
+) -> MergedEntries:
+    """Merge the entries of both sides, given the changes that only our history has, and only theirs."""
+    ours, theirs = _UnsharedChanges(our_changes), _UnsharedChanges(their_changes)
     notes: list[Change] = []
-    our_loss = _purged(theirs, ours, sides, notes)
-    their_loss = _purged(ours, theirs, Sides(sides.base, sides.theirs, sides.ours), notes)
-    keyed = _keyed(sides)
+    purged_here = _ids_lost_to_purges(theirs, ours, sides, notes)
+    purged_there = _ids_lost_to_purges(ours, theirs, Sides(sides.base, sides.theirs, sides.ours), notes)
+    keyed = _by_key(sides)
     live: dict[tuple[str, str], Entry] = {}
     for key in {**keyed.theirs, **keyed.ours}:
         base, mine, other = (side.get(key) for side in keyed)
         kept = []
         if mine and other:
-            kept = _both(base, mine, other, ours, theirs)
-        elif mine and mine.id not in our_loss:
-            kept = [mine] * _outlives(base, mine, ours, theirs, joining=not sides.base)
-        elif other and other.id not in their_loss:
-            kept = [other] * _outlives(base, other, theirs, ours, joining=not sides.base)
+            kept = _merge_versions(base, mine, other, ours, theirs)
+        elif mine and mine.id not in purged_here:
+            kept = [mine] if _stays(base, mine, ours, theirs, joining=not sides.base) else []
+        elif other and other.id not in purged_there:
+            kept = [other] if _stays(base, other, theirs, ours, joining=not sides.base) else []
         if len(kept) > 1 and (base or not _LINE_ID.fullmatch(kept[0].id)):
             before, after = map(snapshot, kept)
             why = "it was edited on two machines"
             notes.append(Change(id=kept[1].id, op="conflict", why=why, before=before, after=after))
         live |= {(entry.project_id, entry.id): entry for entry in kept}
-    return Verdict(list(live.values()), notes, our_loss | their_loss)
+    return MergedEntries(list(live.values()), notes, purged_here | purged_there)
 
 
-def _keyed(sides: Sides[Sequence[Entry]]) -> Sides[Mapping[tuple[str, str], Entry]]:
-    """By id, so that an entry is followed into another scope, unless several scopes use that id."""
+def _by_key(sides: Sides[Sequence[Entry]]) -> Sides[Mapping[tuple[str, str], Entry]]:
+    """Key each side's entries by id, so that one is followed into another scope.
+
+    An id that several scopes use is keyed with its scope.
+    """
     shared = set()
     for side in sides:
         shared |= {id_ for id_, count in Counter(entry.id for entry in side).items() if count > 1}
     return sides.map(lambda side: {(e.id, e.project_id if e.id in shared else ""): e for e in side})
 
 
-def _purged(purger: _News, other: _News, sides: Sides[Sequence[Entry]], notes: list[Change]) -> set[str]:
-    """The ids that their purges take from our side: also those of copies that they had not seen."""
+def _ids_lost_to_purges(
+    purger: _UnsharedChanges, other: _UnsharedChanges, sides: Sides[Sequence[Entry]], notes: list[Change]
+) -> set[str]:
+    """The ids that the purges of `purger` remove from `sides.ours`.
+
+    They include copies that the purging machine had not seen. A purge of each is added to `notes`.
+    """
     shared, _, known = sides.map(lambda side: {entry.id for entry in side})
     purges = [change for change in purger.changes if change.op == "purge" and change.id not in known]
     ids = {purge.id for purge in purges}
@@ -95,7 +110,7 @@ def _purged(purger: _News, other: _News, sides: Sides[Sequence[Entry]], notes: l
     for entry in sides.ours if purges else ():
         if entry.id in known:
             continue
-        copy = entry.id in twins or any(marks(purge.tombstone, entry.text) for purge in purges)
+        copy = entry.id in twins or any(is_tombstone_of(purge.tombstone, entry.text) for purge in purges)
         if not copy and entry.id not in shared and _LINE_ID.fullmatch(entry.id):
             ids.discard(entry.id)
         elif copy and entry.id not in ids:
@@ -106,23 +121,34 @@ def _purged(purger: _News, other: _News, sides: Sides[Sequence[Entry]], notes: l
     return ids
 
 
-def _outlives(base: Entry | None, entry: Entry, holder: _News, other: _News, *, joining: bool) -> bool:
-    """Whether an entry that only one side has is to stay."""
-    if holder.brought_back(entry):
+def _stays(
+    base: Entry | None, entry: Entry, owner: _UnsharedChanges, other: _UnsharedChanges, *, joining: bool
+) -> bool:
+    """Whether an entry that only one side has stays. `owner` is that side's changes."""
+    if owner.brought_back(entry):
         return True
-    if other.heirs.get(entry.id) in holder.heirs:
+    if other.successors.get(entry.id) in owner.successors:
         return True  # each side dropped a copy for the sake of one that the other dropped
     if not base:
         # A typed bullet's id is its text, so one that was not there at the last sync is a new bullet.
-        return (entry.typed and not joining) or not other.left_behind(entry)
+        return (entry.typed and not joining) or not other.moved_on_from(entry)
     return _wording(entry) != _wording(base) or _place(entry) != _place(base)
 
 
-def _both(base: Entry | None, ours: Entry, theirs: Entry, our_news: _News, their_news: _News) -> list[Entry]:
-    """One entry or, when both sides reworded it, theirs and a twin that holds our words."""
+def _merge_versions(
+    base: Entry | None,
+    ours: Entry,
+    theirs: Entry,
+    our_changes: _UnsharedChanges,
+    their_changes: _UnsharedChanges,
+) -> list[Entry]:
+    """Merge two versions of one entry.
+
+    If both sides reworded it, theirs keeps the id, and ours becomes a second entry with a new id.
+    """
     if ours == theirs:
         return [theirs]
-    stale = [e for e, news in ((ours, their_news), (theirs, our_news)) if news.left_behind(e)]
+    stale = [e for e, changes in ((ours, their_changes), (theirs, our_changes)) if changes.moved_on_from(e)]
     if not base and len(stale) == 1:
         base = stale[0]
     sides = Sides(base or replace(theirs, user=False, done=False), ours, theirs)

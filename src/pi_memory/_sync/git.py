@@ -1,4 +1,7 @@
-"""Git as a store and a courier. Only plumbing runs, so git never reads or writes a memory file."""
+"""Store and exchange commits with git.
+
+Only plumbing commands run, so git itself never reads or writes a memory file.
+"""
 
 import os
 import re
@@ -21,7 +24,7 @@ from pi_memory._workspace.folder import Folder
 ANSWER_SECONDS = 30.0
 TRANSFER_SECONDS = 300.0
 _MAX_TREE_BYTES = 2**30
-_MARK = "pi-memory"
+_OWNER_FILE = "pi-memory"
 _HEADS = "refs/heads/"
 _OPTIONS = (
     f"core.hooksPath={os.devnull}",
@@ -50,28 +53,28 @@ _REFUSED = re.compile(
 
 
 class GitFailed(PiMemoryError):
-    """Git ran, and said no."""
+    """A git command ended with an error."""
 
 
 def checked_url(url: str) -> str:
-    """The URL as git is to get it. A path is made absolute, since syncs start from any folder."""
+    """The URL to give to git, with a path made absolute. Raises `PiMemoryError` if it is no remote."""
     url = url.strip()
     if not url or re.match(r"-|(ext|fd)::", url, re.I) or not url.isprintable():
         raise PiMemoryError("That is not a git remote. Give an ssh or https URL, or a bare repo's path.")
     return url if re.match(r"[^/\\]{2,}:", url) else os.path.abspath(os.path.expanduser(url))
 
 
-class Repo:
-    """Hold the sync lock for as long as one is in use."""
+class SyncRepo:
+    """The local git repository of a memory folder, and its one remote. Hold the sync lock while using it."""
 
     def __init__(self, folder: Folder, url: str) -> None:
         self._folder, self._url = folder, url
         self._blobs: dict[bytes, bytes] = {}
-        self._path = _place(folder)
-        self._home = setup.home(folder)
-        if not (self._home / ".gitignore").exists():
+        self._path = _git_folder(folder)
+        self._state_folder = setup.state_folder(folder)
+        if not (self._state_folder / ".gitignore").exists():
             # The URL may hold a token, and a dotfiles repo around the folder would pick it up.
-            files.write(self._home / ".gitignore", "*\n")
+            files.write(self._state_folder / ".gitignore", "*\n")
 
     def prepare(self) -> None:
         """Make the repo, or clear what a killed git left in it."""
@@ -80,36 +83,36 @@ class Repo:
                 lock.unlink(missing_ok=True)
         exclude = self._path / "info" / "exclude"
         if not exclude.exists():
-            files.write(self._path / _MARK, "This repo is run by `pi-memory sync`.\n")
+            files.write(self._path / _OWNER_FILE, "This repo is run by `pi-memory sync`.\n")
             self._run("init", "--quiet", "--template=")
             shown = ("projects/", "history/", "MEMORY.md", "auto-*.md", tree.LEDGER)
             files.write(exclude, "/*\n" + "".join(f"!/{name}\n" for name in shown))
 
     def fetch(self) -> tuple[str, str]:
-        """The remote's default branch and its tip; both are empty while it has no branch."""
+        """Fetch the remote's default branch, and return its name and tip; both empty if it has none."""
         listing = self._run("ls-remote", "--symref", "--", self._url, "HEAD", _HEADS + "*", remote=True)
         rows = [line.partition("\t")[::2] for line in os.fsdecode(listing).splitlines()]
         tips = {name: value for value, name in rows if name.startswith(_HEADS) and " " not in value}
         default = [value.removeprefix("ref: ") for value, name in rows if name == "HEAD"]
         choices = (*default, _HEADS + "main", _HEADS + "master", *sorted(tips))
         branch, tip = next(((branch, tips[branch]) for branch in choices if branch in tips), ("", ""))
-        if tip and tip != self._ask("rev-parse", "--verify", "refs/fetched"):
+        if tip and tip != self._run_or_empty("rev-parse", "--verify", "refs/fetched"):
             spec = f"+{branch}:refs/fetched"
             self._run("fetch", "--quiet", "--no-tags", "--", self._url, spec, remote=True, slow=True)
-            tip = self._ask("rev-parse", "--verify", "refs/fetched")
+            tip = self._run_or_empty("rev-parse", "--verify", "refs/fetched")
         return branch, tip
 
-    def shared(self, ours: str, theirs: str) -> str:
+    def common_ancestor(self, ours: str, theirs: str) -> str:
         """The latest commit in the history of both; empty when there is none."""
-        return ours if ours == theirs else ours and theirs and self._ask("merge-base", ours, theirs)
+        return ours if ours == theirs else ours and theirs and self._run_or_empty("merge-base", ours, theirs)
 
     def read(self, commit: str) -> Tree:
-        """The regular files of a commit that travel. Symlinks and all other paths are passed over."""
+        """The synced files of a commit. Symlinks and all other paths are left out."""
         ids, total = {}, 0
         for row in self._run("ls-tree", "-rlz", commit).split(b"\0")[:-1] if commit else ():
             facts, _, name = row.partition(b"\t")
             mode, _, id_, size = facts.split()
-            if mode.startswith(b"100") and tree.travels(path := name.decode(errors="surrogateescape")):
+            if mode.startswith(b"100") and tree.is_synced(path := name.decode(errors="surrogateescape")):
                 tree.check_size(f"{path} on the remote", int(size))
                 ids[path], total = id_, total + int(size)
         if total > _MAX_TREE_BYTES:
@@ -137,29 +140,35 @@ class Repo:
         return self._run("rev-parse", "refs/outgoing").decode().strip()
 
     def push(self, commit: str, branch: str) -> None:
+        """Push a commit to a branch, or to an empty remote's default. Raises `GitFailed` if refused."""
         spec = f"{commit}:{branch or self._unborn_branch()}"
         self._run("push", "--quiet", "--", self._url, spec, remote=True, slow=True)
 
-    def show(self, commit: str) -> None:
+    def set_head(self, commit: str) -> None:
         """Let `git log` and `git diff` in the memory folder start from this commit."""
-        self._ask("update-ref", "HEAD", commit)
-        self._ask("read-tree", commit)
+        self._run_or_empty("update-ref", "HEAD", commit)
+        self._run_or_empty("read-tree", commit)
 
     def _unborn_branch(self) -> str:
         """The branch that an empty remote means to have. Git tells it only to a clone."""
-        probe = self._home / "probe"
+        probe = self._state_folder / "probe"
         shutil.rmtree(probe, ignore_errors=True)
         self._run("clone", "--quiet", "--bare", "--template=", "--", self._url, str(probe), remote=True)
         branch = self._run("--git-dir", str(probe), "symbolic-ref", "HEAD")
         shutil.rmtree(probe, ignore_errors=True)
         return os.fsdecode(branch).strip()
 
-    def _ask(self, *arguments: str) -> str:
+    def _run_or_empty(self, *arguments: str) -> str:
+        """A local command's output; empty if it fails."""
         with suppress(GitFailed):
             return self._run(*arguments).decode().strip()
         return ""
 
     def _run(self, *arguments: str, feed: bytes = b"", remote: bool = False, slow: bool = False) -> bytes:
+        """Run git without prompts, and return its output.
+
+        `feed` is its input. `remote` says that it contacts the remote, and `slow` that it transfers files.
+        """
         env = {name: value for name, value in os.environ.items() if not _ANOTHER_REPO.fullmatch(name)}
         options = [word for option in _OPTIONS for word in ("-c", option)]
         seconds = ANSWER_SECONDS if remote and not slow else TRANSFER_SECONDS
@@ -185,12 +194,13 @@ class Repo:
                 ) from None
             finally:
                 if process.returncode is None:
-                    _end(process)
+                    _kill(process)
         if process.returncode:
             raise GitFailed(self._explain(errors.decode(errors="replace"), remote))
         return out
 
     def _explain(self, errors: str, remote: bool) -> str:
+        """Git's error output as one line for the user, with the cure and without credentials."""
         lines = [line.strip() for line in errors.splitlines() if line.strip() and line[:5] != "hint:"]
         said = printable(mask(setup.without_credentials(" ".join(lines[:3]))))[:300].rstrip(". ")
         url = setup.without_credentials(self._url)
@@ -204,14 +214,14 @@ class Repo:
         return f"Not synced: git failed with {url} ({said}). Check the URL and the network, and sync again."
 
 
-def _place(folder: Folder) -> Path:
+def _git_folder(folder: Folder) -> Path:
     """The folder's own `.git`, unless the folder is, or lies in, a repo of the user's."""
-    own, aside = folder.root / ".git", setup.home(folder) / "git"
+    own, aside = folder.root / ".git", setup.state_folder(folder) / "git"
     taken = any(os.path.lexists(path / ".git") for path in (folder.root, *folder.root.resolve().parents))
-    return own if (own / _MARK).exists() or not (taken or aside.exists()) else aside
+    return own if (own / _OWNER_FILE).exists() or not (taken or aside.exists()) else aside
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _kill(process: "subprocess.Popen[bytes]") -> None:
     """End git and what it started, such as ssh."""
     with suppress(ProcessLookupError):
         if sys.platform == "win32":

@@ -14,7 +14,7 @@ from pi_memory._entries.history import Change, History
 from pi_memory._entries.model import Actor
 from pi_memory._errors import PiMemoryError
 from pi_memory._sync import setup, tree
-from pi_memory._sync.merge import Merged, merge
+from pi_memory._sync.merge import MergeResult, merge
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import Tree
 from pi_memory._workspace import files
@@ -25,7 +25,9 @@ OnPurge = Callable[[Sequence[str], Sequence[str]], object]
 _TRIES = 5
 
 
-class _Write(msgspec.Struct, frozen=True):
+class _FileWrite(msgspec.Struct, frozen=True):
+    """One file that the merge changes. None stands for no file."""
+
     old: bytes | None
     new: bytes | None
     stamp: files.Stamp
@@ -34,15 +36,19 @@ class _Write(msgspec.Struct, frozen=True):
 
 
 class _Journal(msgspec.Struct, frozen=True):
+    """All that is needed to finish writing a merge, stored before the first file is changed."""
+
     base: str
     digests: dict[str, str]
-    writes: dict[str, _Write] = {}
+    writes: dict[str, _FileWrite] = {}
     notes: list[Change] = []
     purged_ids: list[str] = []
     purged_texts: list[str] = []
 
 
-class _Staged(files.Staged):
+class _StagedForSync(files.Staged):
+    """A file's merged content, waiting beside it under a name that ends in `.sync`."""
+
     def __init__(self, path: Path, content: bytes) -> None:
         super().__init__(path, content)
         # A purge clears away every `.tmp` file, and the journal would take that for the write.
@@ -50,14 +56,14 @@ class _Staged(files.Staged):
         self.temporary = str(self._temporary)
 
 
-class Writer:
-    """Hold the write lock around each call."""
+class MergeWriter:
+    """Writes a merge into the memory folder through a journal. Hold the write lock around each call."""
 
     def __init__(self, folder: Folder, history: History, on_purge: OnPurge | None) -> None:
         self._folder, self._history, self._on_purge = folder, history, on_purge
-        self._path = setup.home(folder) / "journal"
+        self._path = setup.state_folder(folder) / "journal"
 
-    def apply(self, ours: Tree, merged: Merged, base: str, theirs: Tree) -> None:
+    def apply(self, ours: Tree, merged: MergeResult, base: str, theirs: Tree) -> None:
         """Turn the local files from `ours` into the merge, and make the remote's commit the base."""
         self._write(_Journal(base, setup.digests(theirs)), ours, merged)
         self._finish()
@@ -68,13 +74,15 @@ class Writer:
             if not self._path.exists():
                 return
             journal = msgspec.msgpack.decode(self._path.read_bytes(), type=_Journal)
-            undone = {path: write for path, write in journal.writes.items() if not self._is_done(path, write)}
-            if not undone:
+            pending = {
+                path: write for path, write in journal.writes.items() if not self._is_done(path, write)
+            }
+            if not pending:
                 self._close(journal)
                 return
             ours = tree.read(self._folder)
-            old = {**ours, **{path: write.old for path, write in undone.items()}}
-            new = {**ours, **{path: write.new for path, write in undone.items()}}
+            old = {**ours, **{path: write.old for path, write in pending.items()}}
+            new = {**ours, **{path: write.new for path, write in pending.items()}}
             base, theirs = ({p: c for p, c in side.items() if c is not None} for side in (old, new))
             self._write(journal, ours, merge(self._folder, Sides(base, ours, theirs)))
         raise PiMemoryError("Not synced: another program keeps rewriting the memory files. Try again.")
@@ -82,28 +90,29 @@ class Writer:
     def recover(self) -> None:
         """Finish what a killed sync began, and delete its stray copies, which a purge would not reach."""
         self._finish()
-        strays = list(setup.home(self._folder).glob(".*.tmp"))
+        strays = list(setup.state_folder(self._folder).glob(".*.tmp"))
         for place in ("", "history/", "projects/*/"):
             for pattern in (f"{place}.*.????????.sync", f"{place}.*.????????.tmp"):
-                strays += filter(_is_ours, self._folder.root.glob(pattern))
+                strays += filter(_is_of_synced_file, self._folder.root.glob(pattern))
         for path in strays:
             path.unlink(missing_ok=True)
 
-    def _is_done(self, path: str, write: _Write) -> bool:
+    def _is_done(self, path: str, write: _FileWrite) -> bool:
         now = files.stamp(self._folder.root / path)
         return now is None if write.new is None else now != write.stamp and not Path(write.temporary).exists()
 
-    def _write(self, earlier: _Journal, ours: Tree, merged: Merged) -> None:
-        writes: dict[str, _Write] = {}
-        staged: dict[str, _Staged] = {}
+    def _write(self, earlier: _Journal, ours: Tree, merged: MergeResult) -> None:
+        """Stage the files, store the journal, then rename each. Stops at a file that was just edited."""
+        writes: dict[str, _FileWrite] = {}
+        staged: dict[str, _StagedForSync] = {}
         try:
-            for path in sorted({*ours, *merged.files}, key=lambda p: _order(p, ours, merged.files)):
+            for path in sorted({*ours, *merged.files}, key=lambda p: _write_order(p, ours, merged.files)):
                 target, old, new = self._folder.root / path, ours.get(path), merged.files.get(path)
                 if old != new:
                     if new is not None:
-                        staged[path] = _Staged(target, new)
+                        staged[path] = _StagedForSync(target, new)
                     temporary = staged[path].temporary if path in staged else ""
-                    writes[path] = _Write(old, new, files.stamp(target), temporary)
+                    writes[path] = _FileWrite(old, new, files.stamp(target), temporary)
         except BaseException:
             for file in staged.values():
                 file.discard()
@@ -132,6 +141,7 @@ class Writer:
                     target.parent.rmdir()
 
     def _close(self, journal: _Journal) -> None:
+        """Record the merge's own changes, carry out its purges, move the base, and delete the journal."""
         if journal.notes:
             recorded = {(change.op, change.id) for change in self._history.changes('"who":"sync"')}
             notes = {(note.op, note.id): note for note in journal.notes}
@@ -144,12 +154,16 @@ class Writer:
         self._path.unlink()
 
 
-def _is_ours(temporary: Path) -> bool:
-    """Whether it stands for a file that travels. Others are written without the write lock."""
+def _is_of_synced_file(temporary: Path) -> bool:
+    """Whether it is the staged copy of a synced file. Others are written without the write lock."""
     name = temporary.name[1:].rsplit(".", 2)[0]
-    return name == tree.ABOUT or tree.travels(name) or tree.is_history(f"{temporary.parent.name}/{name}")
+    return (
+        name == tree.PROJECT_FILE
+        or tree.is_synced(name)
+        or tree.is_history(f"{temporary.parent.name}/{name}")
+    )
 
 
-def _order(path: str, old: Tree, new: Tree) -> tuple[bool, int]:
+def _write_order(path: str, old: Tree, new: Tree) -> tuple[bool, int]:
     """Files that grow come before those that shrink, so that an entry that moves is always in one."""
     return tree.is_history(path), len(old.get(path, b"")) - len(new.get(path, b""))

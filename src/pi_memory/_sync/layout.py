@@ -12,8 +12,8 @@ from pi_memory._entries.model import Entry
 from pi_memory._entries.scope import MAIN, MAX_LINES, is_spent, pointer_names
 from pi_memory._errors import PiMemoryError
 from pi_memory._sync import tree
-from pi_memory._sync.scopes import Draft
-from pi_memory._sync.threeway import Sides, woven
+from pi_memory._sync.scopes import ScopeVersion
+from pi_memory._sync.threeway import Sides, merge_sequences
 from pi_memory._workspace.folder import Folder
 
 _Token = tuple[str, str]
@@ -22,31 +22,39 @@ _BLANK: _Token = ("prose", "")
 _SEPARATORS: tuple[list[str], ...] = ([], [""], ["", "<!-- -->"])
 
 
-def arrange(folder: Folder, scope: str, sides: Sides[Draft], live: Sequence[Entry]) -> Mapping[str, Document]:
-    """The scope's files by name. They read back as `live`, or this raises."""
+def arrange(
+    folder: Folder, scope: str, sides: Sides[ScopeVersion], live: Sequence[Entry]
+) -> Mapping[str, Document]:
+    """The scope's merged files by name, holding exactly the entries in `live`.
+
+    Raises `PiMemoryError` if the merged Markdown would not read back as those entries.
+    """
     homes: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
     for entry in live:
         homes[entry.file.rpartition("/")[2]][entry.id] = entry
     documents = {}
     for name in {**sides.theirs.documents, **sides.ours.documents}:
-        if document := _file(scope, name, sides, homes[name]):
+        if document := _merge_file(scope, name, sides, homes[name]):
             documents[name] = document
     for side in (sides.ours, sides.theirs):
         if documents == side.documents and Counter(map(_meaning, live)) == _meanings(side):
             return documents
-    draft = _mended(folder, scope, Draft(folder, scope, documents), live)
-    for name in list(draft.documents):
+    version = _place_strays(folder, scope, ScopeVersion(folder, scope, documents), live)
+    for name in list(version.documents):
         if all(len(side.documents[name].lines) <= MAX_LINES for side in sides[1:] if name in side.documents):
-            draft = _bounded(folder, scope, draft, name)
-    if Counter(map(_meaning, live)) - _meanings(draft):
+            version = _within_line_limit(folder, scope, version, name)
+    if Counter(map(_meaning, live)) - _meanings(version):
         raise PiMemoryError(
-            f"Not synced: merged, the entries in {draft.path} would not read as they do now. "
+            f"Not synced: merged, the entries in {version.path} would not read as they do now. "
             "Look there for an unclosed fence or comment, or stray indentation."
         )
-    return draft.documents
+    return version.documents
 
 
-def _file(scope: str, name: str, sides: Sides[Draft], wanted: Mapping[str, Entry]) -> Document | None:
+def _merge_file(
+    scope: str, name: str, sides: Sides[ScopeVersion], wanted: Mapping[str, Entry]
+) -> Document | None:
+    """One merged file with the `wanted` entries; None if nothing is left of an overflow file."""
     versions = sides.map(lambda side: side.documents.get(name))
     if not versions.diverged:
         source = sides.ours if versions.pick() is versions.ours else sides.theirs
@@ -54,17 +62,18 @@ def _file(scope: str, name: str, sides: Sides[Draft], wanted: Mapping[str, Entry
             return versions.pick()
     # A side that deleted the file says nothing of its headings, which the other's entries still need.
     tokens = sides.map(lambda side: _tokens(side if name in side.documents else sides.base, name))
-    spellings = sides.map(lambda side: _spellings(side, name))
+    sources = sides.map(lambda side: _source_lines(side, name))
     newline = versions.map(lambda d: "\r\n" if d and d.lines and d.lines[0].endswith("\r\n") else "\n").pick()
     bom = versions.map(lambda document: document.bom if document else "").pick()
-    lines = _lines(_spaced(woven(tokens, _BLANK), tokens), spellings, wanted)
+    lines = _render(_with_blank_lines(merge_sequences(tokens, _BLANK), tokens), sources, wanted)
     document = markdown.parse(
         bom + "".join(line + newline for line in lines), scope, tree.path_in(scope, name)
     )
     return None if name != MAIN and is_spent(document) else document
 
 
-def _tokens(side: Draft, name: str) -> Sequence[_Token]:
+def _tokens(side: ScopeVersion, name: str) -> Sequence[_Token]:
+    """A file as a sequence to merge: one token for each entry, and one for each other line."""
     if not (document := side.documents.get(name)):
         return ()
     tokens: list[_Token | None] = [("prose", line.rstrip("\r\n")) for line in document.lines]
@@ -75,8 +84,8 @@ def _tokens(side: Draft, name: str) -> Sequence[_Token]:
     return [token for token in tokens if token]
 
 
-def _spaced(tokens: Iterable[_Token], sides: Sides[Sequence[_Token]]) -> Iterator[_Token]:
-    """With the blank lines that set prose apart on every side that has it: weaving may drop them."""
+def _with_blank_lines(tokens: Iterable[_Token], sides: Sides[Sequence[_Token]]) -> Iterator[_Token]:
+    """Put back the blank lines that set prose apart on every side, which merging may drop."""
     pairs = [pair for side in (sides.ours, sides.theirs) for pair in pairwise([_BLANK, *side, _BLANK])]
     joined_above = {below for above, below in pairs if above != _BLANK}
     joined_below = {above for above, below in pairs if below != _BLANK}
@@ -89,7 +98,7 @@ def _spaced(tokens: Iterable[_Token], sides: Sides[Sequence[_Token]]) -> Iterato
         yield (above := token)
 
 
-def _spellings(side: Draft, name: str) -> Mapping[Entry, list[str]]:
+def _source_lines(side: ScopeVersion, name: str) -> Mapping[Entry, list[str]]:
     """Each entry's lines, as its author wrote them."""
     if not (document := side.documents.get(name)):
         return {}
@@ -99,9 +108,10 @@ def _spellings(side: Draft, name: str) -> Mapping[Entry, list[str]]:
     }
 
 
-def _lines(
-    tokens: Iterable[_Token], spellings: Sides[Mapping[Entry, list[str]]], wanted: Mapping[str, Entry]
+def _render(
+    tokens: Iterable[_Token], sources: Sides[Mapping[Entry, list[str]]], wanted: Mapping[str, Entry]
 ) -> list[str]:
+    """The lines for these tokens. An entry keeps the lines that its author wrote, where a side has them."""
     unplaced = dict(wanted)
     out: list[str] = []
     last: tuple[int, int] | None = None  # the lines of an entry that only blank lines have followed
@@ -110,7 +120,7 @@ def _lines(
         if kind == "entry":
             if not (entry := unplaced.pop(value, None)):
                 continue
-            known = Sides(*(side.get(entry) for side in spellings))
+            known = Sides(*(side.get(entry) for side in sources))
             lines = known.pick() or known.ours or known.theirs or splicing.render(entry)
         if not lines[0].strip():
             out += lines
@@ -131,9 +141,9 @@ def _separator(above: list[str], size: int, below: list[str]) -> list[str]:
     return []
 
 
-def _mended(folder: Folder, scope: str, draft: Draft, live: Sequence[Entry]) -> Draft:
+def _place_strays(folder: Folder, scope: str, version: ScopeVersion, live: Sequence[Entry]) -> ScopeVersion:
     """Add the entries that found no place, and move those that came to lie under the wrong heading."""
-    spare = _meanings(draft)
+    spare = _meanings(version)
     lacking = []
     for entry in live:
         spare[_meaning(entry)] -= 1
@@ -141,50 +151,58 @@ def _mended(folder: Folder, scope: str, draft: Draft, live: Sequence[Entry]) -> 
             lacking.append(entry)
     words = {(entry.text, entry.typed or entry.id) for entry in lacking}
     misplaced = []
-    for entry in draft.by_id.values():
+    for entry in version.by_id.values():
         if spare[_meaning(entry)] > 0 and (entry.text, entry.typed or entry.id) in words:
             spare[_meaning(entry)] -= 1
             misplaced.append(entry.id)
-    draft = _pointed(folder, scope, draft)
-    return _planned(folder, scope, draft, misplaced, lacking) if lacking else draft
+    version = _with_pointer_line(folder, scope, version)
+    return _after_edits(folder, scope, version, misplaced, lacking) if lacking else version
 
 
-def _pointed(folder: Folder, scope: str, draft: Draft) -> Draft:
+def _with_pointer_line(folder: Folder, scope: str, version: ScopeVersion) -> ScopeVersion:
     """With one pointer line, which names the overflow files of both sides and no others."""
-    if not (main := draft.documents.get(MAIN)):
-        return draft
-    text = splicing.splice(main, {}, (), pointer_names(draft.documents))
-    return Draft(
-        folder, scope, draft.documents | {MAIN: markdown.parse(text, scope, tree.path_in(scope, MAIN))}
+    if not (main := version.documents.get(MAIN)):
+        return version
+    text = splicing.splice(main, {}, (), pointer_names(version.documents))
+    return ScopeVersion(
+        folder, scope, version.documents | {MAIN: markdown.parse(text, scope, tree.path_in(scope, MAIN))}
     )
 
 
-def _bounded(folder: Folder, scope: str, draft: Draft, name: str) -> Draft:
+def _within_line_limit(folder: Folder, scope: str, version: ScopeVersion, name: str) -> ScopeVersion:
     """Move entries out of a file that the additions of both sides have made too long: the newest first."""
-    document = draft.documents.get(name)
+    document = version.documents.get(name)
     if not document or (excess := len(document.lines) - MAX_LINES) <= 0:
-        return draft
+        return version
     excess += name == MAIN and not document.pointers
     moved = []
-    pairs = zip(document.items, draft.files[name], strict=True)
+    pairs = zip(document.items, version.files[name], strict=True)
     for item, entry in sorted(pairs, key=lambda pair: pair[1].timestamp, reverse=True):
         if excess <= 0:
             break
         moved.append(entry)
         below = document.lines[item.end] if item.end < len(document.lines) else ""
         excess -= item.end - item.start - bool(below.strip() and not below.startswith("- "))
-    return _planned(folder, scope, draft, [entry.id for entry in moved], moved[::-1])
+    return _after_edits(folder, scope, version, [entry.id for entry in moved], moved[::-1])
 
 
-def _planned(folder: Folder, scope: str, draft: Draft, remove: Iterable[str], add: Sequence[Entry]) -> Draft:
-    documents = draft.documents | draft.plan(dict.fromkeys(remove), add)
-    return Draft(folder, scope, {name: document for name, document in documents.items() if document.text})
+def _after_edits(
+    folder: Folder, scope: str, version: ScopeVersion, remove: Iterable[str], add: Sequence[Entry]
+) -> ScopeVersion:
+    """The scope with some entries removed and others added, placed as the store would place them."""
+    documents = version.documents | version.plan(dict.fromkeys(remove), add)
+    return ScopeVersion(
+        folder, scope, {name: document for name, document in documents.items() if document.text}
+    )
 
 
 def _meaning(entry: Entry) -> Entry:
-    """Less its file and, since repeats of a typed bullet are numbered in file order, a typed one's id."""
+    """An entry without what layout may change: its file, and a typed bullet's id.
+
+    Repeats of a typed bullet are numbered in file order, so their ids depend on the layout.
+    """
     return replace(entry, file="", id="" if entry.typed else entry.id)
 
 
-def _meanings(draft: Draft) -> Counter[Entry]:
-    return Counter(map(_meaning, draft.by_id.values()))
+def _meanings(version: ScopeVersion) -> Counter[Entry]:
+    return Counter(map(_meaning, version.by_id.values()))

@@ -11,8 +11,8 @@ import msgspec
 from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._sync import guards, setup, topics, tree
-from pi_memory._sync.git import GitFailed, Repo, checked_url
-from pi_memory._sync.journal import OnPurge, Writer
+from pi_memory._sync.git import GitFailed, SyncRepo, checked_url
+from pi_memory._sync.journal import MergeWriter, OnPurge
 from pi_memory._sync.merge import merge
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import Tree
@@ -21,7 +21,8 @@ from pi_memory._workspace.folder import Folder
 
 _TRIES = 8
 _WAIT_SECONDS = 60.0
-_Vanished = Literal["stop", "restore", "send"]
+_OnLostFile = Literal["stop", "restore", "send"]
+"""What to do about a file that was deleted or emptied here."""
 
 
 class SyncReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,17 +38,24 @@ class SyncReport(msgspec.Struct, frozen=True, kw_only=True):
 
 def join(store: Store, url: str, *, on_purge: OnPurge | None = None) -> SyncReport:
     """Make `url` the remote and sync, keeping what both sides hold. Files that went missing come back."""
-    return _locked(store, checked_url(url), "restore", on_purge)
+    return _sync_under_lock(store, checked_url(url), "restore", on_purge)
 
 
 def sync(store: Store, *, force: bool = False, on_purge: OnPurge | None = None) -> SyncReport:
-    """With `force`, the entries of a file that was deleted or emptied here go on the other machines too."""
+    """Exchange changes with the remote. Raises `PiMemoryError`, whose message `status` then shows.
+
+    With `force`, the entries of a file that was deleted or emptied here are removed on the other machines
+    too.
+    """
     if not (current := setup.load(store.folder)) or not current.url:
         raise PiMemoryError("Sync is not set up. Run `pi-memory sync init URL` with a private git repo.")
-    return _locked(store, current.url, "send" if force else "stop", on_purge)
+    return _sync_under_lock(store, current.url, "send" if force else "stop", on_purge)
 
 
-def _locked(store: Store, url: str, vanished: _Vanished, on_purge: OnPurge | None) -> SyncReport:
+def _sync_under_lock(
+    store: Store, url: str, on_lost_file: _OnLostFile, on_purge: OnPurge | None
+) -> SyncReport:
+    """Run one sync at a time, and keep its error for `status`."""
     folder = store.folder
     with ExitStack() as stack:
         try:
@@ -55,7 +63,7 @@ def _locked(store: Store, url: str, vanished: _Vanished, on_purge: OnPurge | Non
         except files.Busy:
             raise files.Busy("Another sync is running. Try again when it has finished.") from None
         try:
-            return _sync(folder, Writer(folder, store.history, on_purge), url, vanished)
+            return _sync(folder, MergeWriter(folder, store.history, on_purge), url, on_lost_file)
         except (PiMemoryError, OSError) as error:
             message = (
                 describe(error) if isinstance(error, PiMemoryError) else f"Not synced: {describe(error)}"
@@ -66,21 +74,21 @@ def _locked(store: Store, url: str, vanished: _Vanished, on_purge: OnPurge | Non
             raise PiMemoryError(message) from None
 
 
-def _sync(folder: Folder, writer: Writer, url: str, vanished: _Vanished) -> SyncReport:
+def _sync(folder: Folder, writer: MergeWriter, url: str, on_lost_file: _OnLostFile) -> SyncReport:
     with folder.lock():
         writer.recover()
-    repo = Repo(folder, url)
+    repo = SyncRepo(folder, url)
     repo.prepare()
     branch, tip = repo.fetch()
     received = conflicts = 0
     for attempt in range(_TRIES):
         current = setup.update(folder, url=url)
-        landed = (commit for commit in current.pushed if repo.shared(commit, tip) == commit)
+        landed = (commit for commit in current.pushed if repo.common_ancestor(commit, tip) == commit)
         # A remote that was rewound or replaced lacks our base, and what it lost must not pass for deleted.
-        base, theirs = repo.read(next(landed, "") or repo.shared(current.base, tip)), repo.read(tip)
+        base, theirs = repo.read(next(landed, "") or repo.common_ancestor(current.base, tip)), repo.read(tip)
         with folder.lock():
             ours = tree.read(folder)
-            merged = merge(folder, Sides(_trusted(folder, base, ours, vanished), ours, theirs))
+            merged = merge(folder, Sides(_base_to_merge_from(folder, base, ours, on_lost_file), ours, theirs))
             writer.apply(ours, merged, tip, theirs)
             ours = tree.read(folder)
         received += merged.received
@@ -107,15 +115,15 @@ def _sync(folder: Folder, writer: Writer, url: str, vanished: _Vanished) -> Sync
     now = datetime.now(UTC).isoformat(timespec="seconds")
     setup.update(folder, base=tip, digests=setup.digests(outgoing), pushed=(), last_sync=now, last_error="")
     if tip:
-        repo.show(tip)
+        repo.set_head(tip)
     remote = setup.without_credentials(url)
     return SyncReport(remote=remote, received=received, sent=merged.sent, conflicts=conflicts)
 
 
-def _trusted(folder: Folder, base: Tree, ours: Tree, vanished: _Vanished) -> Tree:
-    """The base, less the files whose entries are to come back."""
-    lost = {} if vanished == "send" else guards.vanished(folder, base, ours)
-    if lost and vanished == "stop":
+def _base_to_merge_from(folder: Folder, base: Tree, ours: Tree, on_lost_file: _OnLostFile) -> Tree:
+    """The base, without the lost files that are to be restored: their entries then count as new."""
+    lost = {} if on_lost_file == "send" else guards.lost_files(folder, base, ours)
+    if lost and on_lost_file == "stop":
         path, count = min(lost.items())
         raise PiMemoryError(
             f"Not synced: {folder.root / path} is missing or emptied, and held {count:,} entries or topics. "

@@ -1,4 +1,4 @@
-"""What this machine keeps about its sync, in a folder that never travels."""
+"""This machine's sync settings and progress, kept in `local/sync`, which is never sent."""
 
 import hashlib
 import re
@@ -16,12 +16,14 @@ from pi_memory._workspace.folder import Folder
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]*)@|(?<=\?)[^\s']+")
 
 
-class Setup(msgspec.Struct, frozen=True, kw_only=True):
+class SyncSetup(msgspec.Struct, frozen=True, kw_only=True):
+    """The remote, and how far this machine has synced with it."""
+
     url: str
     base: str = ""
     """The last commit whose changes are all in the local files."""
     digests: dict[str, str] = {}
-    """Of the files in that commit."""
+    """The digest of each file in that commit, by path."""
     pushed: tuple[str, ...] = ()
     """Commits on top of `base` that we tried to push. One may have landed without our hearing of it."""
     last_sync: str = ""
@@ -42,11 +44,12 @@ class SyncState(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def is_set_up(folder: Folder) -> bool:
+    """Whether this machine has joined a remote."""
     return _file(folder).exists()
 
 
 def state(folder: Folder) -> SyncState | None:
-    """None until a remote has been joined. Starts no process and takes no lock."""
+    """What `status` shows; None until a remote has been joined. Starts no process and takes no lock."""
     if not (setup := load(folder)):
         return None
     waiting: list[str] = []
@@ -61,28 +64,32 @@ def state(folder: Folder) -> SyncState | None:
     )
 
 
-def home(folder: Folder) -> Path:
+def state_folder(folder: Folder) -> Path:
+    """The folder for the sync's own files."""
     return folder.local / "sync"
 
 
-def load(folder: Folder) -> Setup | None:
-    return files.read_state(_file(folder), Setup, Setup(url="")) if is_set_up(folder) else None
+def load(folder: Folder) -> SyncSetup | None:
+    """The stored setup; None if there is none, and one without a URL if its file is damaged."""
+    return files.read_state(_file(folder), SyncSetup, SyncSetup(url="")) if is_set_up(folder) else None
 
 
-def update(folder: Folder, **fields: object) -> Setup:
-    """Change some fields. Hold the sync lock."""
-    setup = msgspec.structs.replace(load(folder) or Setup(url=""), **fields)
+def update(folder: Folder, **fields: object) -> SyncSetup:
+    """Store new values for some fields, and return the whole setup. Hold the sync lock."""
+    setup = msgspec.structs.replace(load(folder) or SyncSetup(url=""), **fields)
     files.write_state(_file(folder), setup, durable=True)
     return setup
 
 
 def digests(contents: Tree) -> dict[str, str]:
+    """A short hash of each file, by path."""
     return {path: hashlib.sha256(content).hexdigest()[:24] for path, content in contents.items()}
 
 
 def without_credentials(text: str) -> str:
+    """The text with the user name, password and query taken out of each URL in it."""
     return _CREDENTIALS.sub("", text)
 
 
 def _file(folder: Folder) -> Path:
-    return home(folder) / "setup.json"
+    return state_folder(folder) / "setup.json"

@@ -1,4 +1,7 @@
-"""Three-way merges of a value, a set and a sequence. A tie goes to theirs, which others have seen already."""
+"""Three-way merges of a value, a set and a sequence.
+
+A tie goes to the remote's version, because other machines may already have it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -18,9 +21,11 @@ class Sides(NamedTuple, Generic[T]):
     theirs: T
 
     def map(self, change: Callable[[T], U]) -> "Sides[U]":
+        """Apply a function to each of the three versions."""
         return Sides(change(self.base), change(self.ours), change(self.theirs))
 
     def pick(self) -> T:
+        """The version of the side that changed it; the remote's if both did."""
         return self.ours if self.theirs == self.base else self.theirs
 
     @property
@@ -29,24 +34,28 @@ class Sides(NamedTuple, Generic[T]):
         return self.base != self.ours != self.theirs != self.base
 
 
-def united(base: Sequence[T], ours: Sequence[T], theirs: Sequence[T]) -> list[T]:
-    """What either side added, and what neither removed."""
+def merge_sets(base: Sequence[T], ours: Sequence[T], theirs: Sequence[T]) -> list[T]:
+    """The items that either side added, and those that neither side removed."""
     kept = [item for item in theirs if item in ours or item not in base]
     return kept + [item for item in ours if item not in theirs and item not in base]
 
 
-def woven(sides: Sides[Sequence[H]], blank: H) -> list[H]:
+def merge_sequences(sides: Sides[Sequence[H]], blank: H) -> list[H]:
     """A sequence with the insertions and deletions of both sides. Where both inserted, both stay."""
-    (our_kept, our_new), (their_kept, their_new) = (_changes(sides.base, side) for side in sides[1:])
+    (our_kept, our_new), (their_kept, their_new) = (
+        _kept_and_inserted(sides.base, side) for side in sides[1:]
+    )
     out: list[H] = []
     for at in range(len(sides.base) + 1):
-        out += _union(our_new[at], their_new[at], blank)
+        out += _merge_insertions(our_new[at], their_new[at], blank)
         if at in our_kept and at in their_kept:
             out.append(sides.base[at])
     return out
 
 
-def _changes(base: Sequence[H], side: Sequence[H]) -> tuple[set[int], defaultdict[int, Sequence[H]]]:
+def _kept_and_inserted(
+    base: Sequence[H], side: Sequence[H]
+) -> tuple[set[int], defaultdict[int, Sequence[H]]]:
     """The places in `base` that `side` kept, and what it inserted before each place."""
     kept: set[int] = set()
     new: defaultdict[int, Sequence[H]] = defaultdict(tuple)
@@ -58,8 +67,11 @@ def _changes(base: Sequence[H], side: Sequence[H]) -> tuple[set[int], defaultdic
     return kept, new
 
 
-def _union(ours: Sequence[H], theirs: Sequence[H], blank: H) -> Sequence[H]:
-    """Theirs, and what only ours has, after the same neighbour. Blank lines are too alike to align by."""
+def _merge_insertions(ours: Sequence[H], theirs: Sequence[H], blank: H) -> Sequence[H]:
+    """Combine what both sides inserted at one place: theirs, plus each run that only ours has.
+
+    A run goes after the neighbour that it had on our side. Blank lines are too alike to align by.
+    """
     if not ours or not theirs:
         return ours or theirs
     here, there = ([at for at, item in enumerate(side) if item != blank] for side in (ours, theirs))

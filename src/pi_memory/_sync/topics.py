@@ -9,7 +9,7 @@ from pi_memory._entries.history import without
 from pi_memory._entries.markdown import derived_id
 from pi_memory._errors import PiMemoryError
 from pi_memory._sync import tree
-from pi_memory._sync.threeway import Sides, united
+from pi_memory._sync.threeway import Sides, merge_sets
 from pi_memory._sync.tree import LEDGER, Tree
 from pi_memory._topics import edits
 from pi_memory._topics.ledger import VERSION
@@ -19,8 +19,11 @@ from pi_memory._workspace.folder import Folder
 Rows = Mapping[str, Json]
 
 
-def rows(side: Tree, where: str) -> Rows:
-    """A side's topics by id. `where` comes before a path in a message."""
+def read_rows(side: Tree, where: str) -> Rows:
+    """A side's topics by id.
+
+    Raises `PiMemoryError` if its ledger cannot be read. The message puts `where` before the path.
+    """
     try:
         document = _document(side.get(LEDGER, b""), where)
         listed = msgspec.convert(document.get("topics", []), list[Json])
@@ -34,23 +37,24 @@ def rows(side: Tree, where: str) -> Rows:
 
 
 def without_settings(local: Tree, folder: Folder) -> Tree:
-    """The local files as they travel."""
+    """The local files as they are sent: the ledger keeps its topics and loses its settings."""
     if LEDGER not in local:
         return local
-    return {**local, LEDGER: written(b"", rows(local, f"{folder.root}/"))}
+    return {**local, LEDGER: encode(b"", read_rows(local, f"{folder.root}/"))}
 
 
-def written(old: bytes, topics: Rows) -> bytes:
-    """A ledger that has been read before, with these topics in place of its own."""
+def encode(old: bytes, topics: Rows) -> bytes:
+    """The ledger file `old`, which must be readable, with these topics in place of its own."""
     document = _document(old, "") | {"version": VERSION, "topics": list(topics.values())}
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
 
 
-def merged(sides: Sides[Rows], purged: Collection[str]) -> Rows:
-    sides = Sides(sides.base, _set_apart(sides), sides.theirs)
+def merge(sides: Sides[Rows], purged: Collection[str]) -> Rows:
+    """Merge the topics of both sides, drop links to deleted ones, and erase the `purged` texts."""
+    sides = Sides(sides.base, _rename_id_clashes(sides), sides.theirs)
     topics = {}
     for id_ in {**sides.theirs, **sides.ours}:
-        if row := _topic(Sides(*(side.get(id_) for side in sides))):
+        if row := _merge_topic(Sides(*(side.get(id_) for side in sides))):
             topics[id_] = row
     gone = sides.base.keys() - topics.keys()
     for id_, row in topics.items():
@@ -66,12 +70,15 @@ def merged(sides: Sides[Rows], purged: Collection[str]) -> Rows:
 
 
 def _document(content: bytes, where: str) -> Json:
-    text = tree.text(content, where + LEDGER).removeprefix("\ufeff")
+    text = tree.decode(content, where + LEDGER).removeprefix("\ufeff")
     return msgspec.json.decode(text, type=Json) if text.strip() else {}
 
 
-def _set_apart(sides: Sides[Rows]) -> Rows:
-    """Ours, with a new id for a topic that only shares its id with theirs: old ids were made of titles."""
+def _rename_id_clashes(sides: Sides[Rows]) -> Rows:
+    """Our topics, with a new id for each that is unrelated to the remote's topic of the same id.
+
+    The original made ids from titles, so two machines may have used one id for different work.
+    """
     ids = {
         id_: f"{id_}-{derived_id(row.get('created'))[:4]}"
         for id_, row in sides.ours.items()
@@ -90,7 +97,8 @@ def _set_apart(sides: Sides[Rows]) -> Rows:
     return renamed
 
 
-def _topic(sides: Sides[Json | None]) -> Json | None:
+def _merge_topic(sides: Sides[Json | None]) -> Json | None:
+    """Merge one topic field by field; None if it is deleted."""
     if not sides.diverged:
         return sides.pick()
     base, ours, theirs = sides.map(lambda row: topic_from(row).as_dict() if row else {})
@@ -104,7 +112,7 @@ def _topic(sides: Sides[Json | None]) -> Json | None:
         values = Sides[Any](base.get(key), earlier.get(key), later.get(key))
         row[key] = values.pick() if base else values.theirs or earlier.get(key, values.theirs)
         if key in ("decisions", "links", "tags", "mergedFrom"):
-            row[key] = united(values.base or [], values.ours, values.theirs)
+            row[key] = merge_sets(values.base or [], values.ours, values.theirs)
     if earlier["userTitle"] and not later["userTitle"]:
         row["title"] = earlier["title"]
     row["decisions"].sort(key=lambda decision: decision["at"])

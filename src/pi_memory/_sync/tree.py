@@ -1,4 +1,4 @@
-"""Which files travel, in either direction, and how they are read."""
+"""Which files of the memory folder are synced, and how the local ones are read."""
 
 import os
 import re
@@ -14,61 +14,72 @@ Tree = Mapping[str, bytes]
 """Content by path, relative to the memory folder."""
 
 LEDGER = "topic-memory.json"
-ABOUT = "project.json"
+PROJECT_FILE = "project.json"
 _PROJECT = r"projects/\w[\w.-]{0,99}(?<!\.)/"
 _MARKDOWN = re.compile(rf'(?:{_PROJECT})?(?:MEMORY|auto-[^\x00-\x1f/\\:*?"<>|\ud800-\udfff]{{0,60}})\.md')
 _HISTORY = re.compile(r"history/\w{1,40}\.jsonl")
-_ABOUT = re.compile(_PROJECT + re.escape(ABOUT))
+_PROJECT_FILE = re.compile(_PROJECT + re.escape(PROJECT_FILE))
 
 
 def is_markdown(path: str) -> bool:
+    """Whether the path is a scope's MEMORY.md or one of its overflow files."""
     return bool(_MARKDOWN.fullmatch(path))
 
 
 def is_history(path: str) -> bool:
+    """Whether the path is a history file."""
     return bool(_HISTORY.fullmatch(path))
 
 
-def is_about(path: str) -> bool:
-    return bool(_ABOUT.fullmatch(path))
+def is_project_file(path: str) -> bool:
+    """Whether the path is a project's project.json."""
+    return bool(_PROJECT_FILE.fullmatch(path))
 
 
-def travels(path: str) -> bool:
-    return path == LEDGER or is_markdown(path) or is_history(path) or is_about(path)
+def is_synced(path: str) -> bool:
+    """Whether a file of this path is sent and received. All other paths are ignored on both sides."""
+    return path == LEDGER or is_markdown(path) or is_history(path) or is_project_file(path)
 
 
 def scope_of(path: str) -> str:
+    """The id of the scope that a path belongs to; empty for the global scope."""
     return path.split("/")[1] if path.startswith("projects/") else ""
 
 
 def path_in(scope: str, name: str) -> str:
+    """The path of a scope's file, relative to the memory folder."""
     return f"projects/{scope}/{name}" if scope else name
 
 
 def read(folder: Folder) -> dict[str, bytes]:
-    """Every local file that travels. One that cannot be read raises: it must not pass for deleted."""
-    places = ["", "history/", *(f"projects/{name}/" for name in _names(folder.projects))]
-    paths = [place + name for place in places for name in _names(folder.root / place)]
+    """The content of every local file that is synced.
+
+    A file that cannot be read raises, since leaving it out would look like a deletion.
+    """
+    places = ["", "history/", *(f"projects/{name}/" for name in _list_folder(folder.projects))]
+    paths = [place + name for place in places for name in _list_folder(folder.root / place)]
     tree = {}
-    for path in filter(travels, paths):
+    for path in filter(is_synced, paths):
         check_size(str(folder.root / path), (folder.root / path).stat().st_size)
         tree[path] = (folder.root / path).read_bytes()
     return tree
 
 
 def check_size(name: str, size: int) -> None:
+    """Raise `PiMemoryError` if a file is too large to sync. `name` is used in the message."""
     if size > files.MAX_FILE_BYTES:
         raise PiMemoryError(f"Not synced: {name} is larger than {files.MAX_FILE_BYTES >> 20} MB. Split it.")
 
 
-def text(content: bytes, name: str) -> str:
+def decode(content: bytes, name: str) -> str:
+    """A file's text. Raises `PiMemoryError`, which names the file, if it is not UTF-8."""
     with suppress(UnicodeDecodeError):
         if b"\0" not in content[:4]:
             return content.decode()
     raise PiMemoryError(f"Not synced: {name} is not UTF-8. Save it as UTF-8.")
 
 
-def _names(path: Path) -> list[str]:
+def _list_folder(path: Path) -> list[str]:
     try:
         return sorted(os.listdir(path))
     except (FileNotFoundError, NotADirectoryError):

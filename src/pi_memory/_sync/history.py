@@ -1,4 +1,4 @@
-"""Merge history files, and tell what one side has done that the other has not heard of."""
+"""Merge history files, and list the changes that one side has and the other lacks."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,12 +11,15 @@ from pi_memory._sync.tree import Tree
 _Lines = dict[bytes, bytes]
 
 
-def merged(sides: Sides[bytes]) -> bytes:
-    """Every change that either side has. Of two forms of one change, the more blanked wins."""
+def merge_file(sides: Sides[bytes]) -> bytes:
+    """One history file with every change that either side has.
+
+    Where a purge has erased text from one side's copy of a change, that copy wins.
+    """
     if sides.theirs.startswith(sides.ours) and sides.ours.endswith(b"\n"):
         return sides.theirs
     base, ours, theirs = sides.map(_lines)
-    here, there = _unshared(ours, theirs), _unshared(theirs, ours)
+    here, there = _lines_missing_from(ours, theirs), _lines_missing_from(theirs, ours)
     mark, before = PURGED.encode(), set(base)
     swaps = {
         there[key]: line for key, line in here.items() if line.count(mark) > there.get(key, line).count(mark)
@@ -27,19 +30,21 @@ def merged(sides: Sides[bytes]) -> bytes:
     return b"".join(swaps.get(line, line) + b"\n" for line in (*theirs, *new) if line not in dropped)
 
 
-def news(side: Tree, other: Tree) -> list[Change]:
+def unshared_changes(side: Tree, other: Tree) -> list[Change]:
     """The changes in the history of `side` that are not in that of `other`."""
     found: list[Change] = []
     for path in filter(tree.is_history, side):
         if side[path] != other.get(path):
             ours, theirs = _lines(side[path]), _lines(other.get(path, b""))
-            known = _unshared(theirs, ours)
-            found += _decoded(line for key, line in _unshared(ours, theirs).items() if key not in known)
+            known = _lines_missing_from(theirs, ours)
+            found += _decoded(
+                line for key, line in _lines_missing_from(ours, theirs).items() if key not in known
+            )
     return found
 
 
-def about(side: Tree, ids: Iterable[str]) -> list[Change]:
-    """Every change to these entries."""
+def changes_to(side: Tree, ids: Iterable[str]) -> list[Change]:
+    """Every change in the history of `side` to the entries with these ids."""
     wanted = set(ids)
     lines = (line for path in filter(tree.is_history, side) for line in _lines(side[path]))
     return [change for change in _decoded(lines) if change.kind == "entry" and change.id in wanted]
@@ -53,8 +58,8 @@ def _decoded(lines: Iterable[bytes]) -> list[Change]:
     return [change for line in lines if (change := decode(line))]
 
 
-def _unshared(lines: list[bytes], other: list[bytes]) -> _Lines:
-    """The lines that `other` lacks, each under a key that blanking does not alter."""
+def _lines_missing_from(lines: list[bytes], other: list[bytes]) -> _Lines:
+    """The lines that `other` lacks, each under a key that stays the same when a purge erases its text."""
     shared, seen, keyed = set(other), Counter[str](), _Lines()
     for line in lines:
         if line in shared:
