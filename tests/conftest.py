@@ -11,6 +11,7 @@ from pi_memory._embedding.local import LocalEmbedder
 
 from support import release
 from support.harness import MockLLM, Sandbox, Terminal
+from support.machines import Machine, bare
 
 TOOLS = Path(__file__).parent.parent / ".tools"
 os.environ["HF_HOME"] = str(TOOLS / "huggingface")
@@ -74,3 +75,23 @@ def terminal(llm, home):
 def first_release(tmp_path_factory):
     """The variables under which `python -m pi_memory` runs the release that fixed format version 1."""
     return release.unpack(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture
+def machine(terminal, tmp_path):
+    """Makes a `Machine` whose memory folder has this name."""
+    return lambda name, release=None: Machine(terminal, tmp_path / name, release)
+
+
+@pytest.fixture
+def remote(tmp_path):
+    """An empty bare repository."""
+    return bare(tmp_path / "remote.git")
+
+
+@pytest.fixture
+def two(machine, remote):
+    """Two machines that have joined `remote`, and share two entries that a model saved."""
+    first = machine("a")
+    first.add("we use npm", "设备清单放在 NAS", agent=True)
+    return first.join(remote), machine("b").join(remote)

@@ -4,18 +4,17 @@ import itertools
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from sync.test_sync import LOGIN, Machine, bare, git, pair, settle
 
-from pi_memory import Memory, _sync
-from pi_memory._errors import PiMemoryError
+from pi_memory import PiMemoryError
 from pi_memory._sync import git as transport
+
+from support.machines import LOGIN, bare, git, settle
 
 KEY = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 
@@ -29,15 +28,15 @@ def script(path, body):
 
 def after(monkeypatch, method, action):
     """Run `action` once, when a step on the network has just ended."""
-    real = getattr(transport.Repo, method)
+    real = getattr(transport.SyncRepo, method)
 
     def step(*arguments):
-        monkeypatch.setattr(transport.Repo, method, real)
+        monkeypatch.setattr(transport.SyncRepo, method, real)
         result = real(*arguments)
         action()
         return result
 
-    monkeypatch.setattr(transport.Repo, method, step)
+    monkeypatch.setattr(transport.SyncRepo, method, step)
 
 
 class Killed(BaseException):
@@ -49,7 +48,7 @@ def kill():
 
 
 @pytest.fixture
-def refusing_server(monkeypatch):
+def refusing_server(terminal):
     offered = []
 
     class Refuse(BaseHTTPRequestHandler):
@@ -59,7 +58,7 @@ def refusing_server(monkeypatch):
             self.send_header("WWW-Authenticate", 'Basic realm="git"')
             self.end_headers()
 
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    terminal.env["no_proxy"] = "127.0.0.1"
     with HTTPServer(("127.0.0.1", 0), Refuse) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"127.0.0.1:{server.server_port}", offered
@@ -67,24 +66,25 @@ def refusing_server(monkeypatch):
 
 
 @pytest.mark.parametrize("url", ["--upload-pack=touch x", "ext::sh -c true", " ", "a\nb"])
-def test_what_is_no_remote_is_refused(tmp_path, url):
+def test_what_is_no_remote_is_refused(machine, url):
     with pytest.raises(PiMemoryError, match="not a git remote"):
-        Machine(tmp_path).join(url)
+        machine("a").join(url)
     with pytest.raises(PiMemoryError, match="sync init URL"):
-        Machine(tmp_path).sync()
+        machine("a").sync()
 
 
 @pytest.mark.parametrize("branch", ["master", "trunk"])
-def test_an_empty_remote_gets_its_own_default_branch(tmp_path, home, branch):
-    machine = Machine(tmp_path / "a")
-    machine.add("a fact")
-    machine.join(bare(home / "remote.git", branch).name)
-    os.chdir(tmp_path)
-    machine.sync()
+def test_an_empty_remote_gets_its_own_default_branch(machine, tmp_path, home, branch):
+    a = machine("a")
+    a.add("a fact")
+    a.cwd = home
+    a.join(bare(home / "remote.git", branch).name)
+    a.cwd = tmp_path
+    a.sync()
     assert "a fact" in git("-C", home / "remote.git", "show", f"{branch}:MEMORY.md")
 
 
-def test_other_files_on_the_remote_stay_there_and_no_link_comes_in(tmp_path):
+def test_other_files_on_the_remote_stay_there_and_no_link_comes_in(machine, tmp_path):
     remote, clone, outside = bare(tmp_path / "remote.git", "master"), tmp_path / "clone", tmp_path / "outside"
     outside.mkdir()
     git("clone", "--quiet", remote, clone)
@@ -96,21 +96,18 @@ def test_other_files_on_the_remote_stay_there_and_no_link_comes_in(tmp_path):
     git("add", ".", cwd=clone)
     git("commit", "-m", "start", cwd=clone)
     git("push", "origin", "HEAD", cwd=clone)
-    machine = Machine(tmp_path / "a")
-    machine.add("ours")
-    machine.join(remote)
-    assert Machine(tmp_path / "b").join(remote).texts() == machine.texts() == ["ours", "theirs"]
+    a = machine("a")
+    a.add("ours")
+    a.join(remote)
+    assert machine("b").join(remote).texts() == a.texts() == ["ours", "theirs"]
     assert git("-C", remote, "show", "master:README.md") == "- theirs"
-    assert not list(outside.iterdir()) and not any(path.is_symlink() for path in machine.root.rglob("*"))
-    assert (
-        not (machine.root / "README.md").exists()
-        and "theirs" not in (machine.root / "local/device").read_text()
-    )
+    assert not list(outside.iterdir()) and not any(path.is_symlink() for path in a.root.rglob("*"))
+    assert not (a.root / "README.md").exists() and "theirs" not in (a.root / "local/device").read_text()
 
 
 @pytest.mark.parametrize("inner", ["", "pi/memory"])
-def test_the_users_own_repo_and_settings_are_left_alone(tmp_path, home, monkeypatch, inner):
-    remote, own = bare(tmp_path / "remote.git"), tmp_path / "dotfiles"
+def test_the_users_own_repo_and_settings_are_left_alone(machine, remote, tmp_path, home, inner):
+    own = tmp_path / "dotfiles"
     git("init", "--quiet", own)
     git("commit", "--allow-empty", "-m", "mine", cwd=own)
     for hook in ("pre-push", "reference-transaction"):
@@ -121,20 +118,22 @@ def test_the_users_own_repo_and_settings_are_left_alone(tmp_path, home, monkeypa
         "[commit]\ngpgSign=true\n[push]\ngpgSign=true\n[user]\nuseConfigOnly=true\n"
     )
     before = {path: path.read_bytes() for path in (own / ".git").rglob("*") if path.is_file()}
-    machine = Machine(own / inner)
-    machine.add("a fact")
-    with monkeypatch.context() as patch:
-        patch.setenv("GIT_DIR", str(own / ".git"))
-        patch.setenv("GIT_INDEX_FILE", str(own / ".git" / "index"))
-        machine.join(remote)
-    assert Machine(tmp_path / "b").join(remote).files() == machine.files()
+    a = machine(own / inner)
+    a.add("a fact")
+    a(
+        "sync",
+        "init",
+        remote,
+        env={"GIT_DIR": str(own / ".git"), "GIT_INDEX_FILE": str(own / ".git" / "index")},
+    )
+    assert machine("b").join(remote).files() == a.files()
     assert before == {path: path.read_bytes() for path in (own / ".git").rglob("*") if path.is_file()}
     assert "sync/" not in git("status", "--porcelain", "-uall", cwd=own)
     assert list(own.rglob(".git")) == [own / ".git"]
 
 
-def test_a_typed_secret_is_named_by_line_and_never_enters_git(tmp_path):
-    a, b, remote = pair(tmp_path)
+def test_a_typed_secret_is_named_by_line_and_never_enters_git(two, remote):
+    a, b = two
     b.add("from b")
     b.sync()
     tip = git("-C", remote, "rev-parse", "HEAD")
@@ -145,77 +144,75 @@ def test_a_typed_secret_is_named_by_line_and_never_enters_git(tmp_path):
     assert f"MEMORY.md, line {line}," in str(refusal.value) and KEY not in str(refusal.value)
     assert "from b" in a.texts() and git("-C", remote, "rev-parse", "HEAD") == tip
     a.rewrite(KEY, "in the vault")
-    a.folder.ledger.write_text(f'{{"topics": [\n{{"id": "t", "title": "use {KEY}"}}]}}')
+    a.ledger.write_text(f'{{"topics": [\n{{"id": "t", "title": "use {KEY}"}}]}}')
     with pytest.raises(PiMemoryError, match=r"topic-memory\.json, line 2,"):
         a.sync()
-    a.folder.ledger.unlink()
+    a.ledger.unlink()
     settle(a, b)
     assert KEY not in git("-C", a.root, "log", "--all", "-p")
 
 
-def test_offline_is_reported_and_the_next_sync_recovers(tmp_path):
-    a, b, remote = pair(tmp_path)
+def test_offline_is_reported_and_the_next_sync_recovers(two, remote, tmp_path):
+    a, b = two
     a.add("saved offline")
     remote.rename(tmp_path / "away")
     with pytest.raises(PiMemoryError, match="Check the URL and the network") as failure:
         a.sync()
-    assert _sync.state(a.folder).last_error == str(failure.value) and _sync.state(a.folder).waiting
+    assert a.sync_state()["last_error"] == str(failure.value) and a.sync_state()["waiting"]
     (tmp_path / "away").rename(remote)
     settle(a, b)
-    assert "saved offline" in b.texts() and not _sync.state(a.folder).last_error
+    assert "saved offline" in b.texts() and not a.sync_state()["last_error"]
 
 
-def test_refused_credentials_prompt_for_nothing_and_are_not_shown(
-    tmp_path, home, monkeypatch, refusing_server
-):
+def test_refused_credentials_prompt_for_nothing_and_are_not_shown(machine, home, terminal, refusing_server):
     host, offered = refusing_server
-    machine = Machine(tmp_path / "a")
-    monkeypatch.setenv("GIT_ASKPASS", str(script(home / "ask", f"touch {home}/asked")))
+    a = machine("a")
+    terminal.env["GIT_ASKPASS"] = str(script(home / "ask", f"touch {home}/asked"))
     for url in (f"http://{host}/m.git", f"http://{LOGIN}@{host}/m.git"):
         with pytest.raises(PiMemoryError, match="refused the sign-in") as failure:
-            machine.join(url)
+            a.join(url)
         assert "hunter2" not in str(failure.value)
-    assert not (home / "asked").exists() and not _sync.is_set_up(machine.folder)
+    assert not (home / "asked").exists() and a.sync_state() is None
     git("config", "--global", "credential.helper", "!echo username=u; echo password=p; true")
     with pytest.raises(PiMemoryError):
-        machine.join(f"http://{host}/m.git")
+        a.join(f"http://{host}/m.git")
     assert offered[-1] == "Basic dTpw"
 
 
-def test_the_users_ssh_command_is_used_and_the_state_shows_no_credentials(tmp_path, home):
-    remote, machine = bare(tmp_path / "remote.git"), Machine(tmp_path / "a")
+def test_the_users_ssh_command_is_used_and_the_state_shows_no_credentials(machine, remote, home):
+    a = machine("a")
     git(
         "config",
         "--global",
         "core.sshCommand",
         script(home / "ssh", 'for last; do :; done; exec sh -c "$last"'),
     )
-    machine.add("a fact")
-    machine.join(f"ssh://{LOGIN}@example.invalid{remote}")
+    a.add("a fact")
+    a.join(f"ssh://{LOGIN}@example.invalid{remote}")
     assert "a fact" in git("-C", remote, "show", "HEAD:MEMORY.md")
-    assert _sync.state(machine.folder).remote == f"ssh://example.invalid{remote}"
+    assert a.sync_state()["remote"] == f"ssh://example.invalid{remote}"
 
 
-def test_a_password_with_a_slash_is_not_shown(tmp_path, refusing_server):
+def test_a_password_with_a_slash_is_not_shown(machine, refusing_server):
     with pytest.raises(PiMemoryError) as failure:
-        Machine(tmp_path).join(f"http://localhost:hun/ter2@{refusing_server[0]}/m.git")
+        machine("a").join(f"http://localhost:hun/ter2@{refusing_server[0]}/m.git")
     assert "ter2" not in str(failure.value) and f"http://{refusing_server[0]}/m.git" in str(failure.value)
 
 
-def test_a_remote_that_never_answers_times_out(tmp_path, monkeypatch):
+def test_a_remote_that_never_answers_times_out(machine, monkeypatch):
     monkeypatch.setattr(transport, "ANSWER_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(PiMemoryError, match="took over"):
-        Machine(tmp_path).join(f"git://127.0.0.1:{silent.getsockname()[1]}/m.git")
+        machine("a").join(f"git://127.0.0.1:{silent.getsockname()[1]}/m.git")
 
 
-def test_missing_git_is_named(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_missing_git_is_named(machine, tmp_path, terminal):
+    terminal.env["PATH"] = str(tmp_path)
     with pytest.raises(PiMemoryError, match="Install git"):
-        Machine(tmp_path).join(tmp_path / "remote.git")
+        machine("a").join(tmp_path / "remote.git")
 
 
-def test_a_lost_race_is_run_again_and_writes_meanwhile_survive(tmp_path, monkeypatch):
-    a, b, _ = pair(tmp_path)
+def test_a_lost_race_is_run_again_and_writes_meanwhile_survive(two, monkeypatch):
+    a, b = two
 
     def meanwhile():
         writer = threading.Thread(target=a.add, args=("remembered",))  # another thread must take the lock
@@ -232,8 +229,8 @@ def test_a_lost_race_is_run_again_and_writes_meanwhile_survive(tmp_path, monkeyp
     assert {"remembered", "typed", "pushed first"} < set(b.texts())
 
 
-def test_a_hand_edit_while_the_merge_is_written_survives(tmp_path, monkeypatch):
-    a, b, _ = pair(tmp_path)
+def test_a_hand_edit_while_the_merge_is_written_survives(two, monkeypatch):
+    a, b = two
     b.add("from b")
     b.sync()
     real = os.replace
@@ -248,20 +245,22 @@ def test_a_hand_edit_while_the_merge_is_written_survives(tmp_path, monkeypatch):
     assert {"typed", "from b"} < set(a.texts())
 
 
-def test_a_push_that_the_remote_declines_is_reported(tmp_path):
-    a, _, remote = pair(tmp_path)
+def test_a_push_that_the_remote_declines_is_reported(two, remote):
+    a, _ = two
     script(remote / "hooks" / "pre-receive", "echo read-only mirror >&2; exit 1")
     a.add("a fact")
     with pytest.raises(PiMemoryError, match="read-only mirror"):
         a.sync()
 
 
-def test_a_kill_at_any_write_loses_nothing_and_brings_nothing_back(tmp_path, monkeypatch):
-    start = tmp_path / "start"
-    a, b, _ = pair(work := tmp_path / "work")
+@pytest.mark.slow
+def test_a_kill_at_any_write_loses_nothing_and_brings_nothing_back(
+    two, tmp_path, tmp_path_factory, monkeypatch
+):
+    (a, b), work, start = two, tmp_path, tmp_path_factory.mktemp("copy") / "start"
     b.add("arrives", "arrives and is edited")
-    b.add("arrives in a project", scope="api-1")
-    b.edit("设备清单放在 NAS", project_id="api-1")
+    b.add("arrives in a project", scope="project")
+    b.edit("设备清单放在 NAS", scope="project")
     b.purge("we use npm")
     b.sync()
     a.add("leaves", "stays")
@@ -270,7 +269,7 @@ def test_a_kill_at_any_write_loses_nothing_and_brings_nothing_back(tmp_path, mon
     for point in itertools.count():
         shutil.rmtree(work)
         shutil.copytree(start, work)
-        a, b, writes = Machine(a.root), Machine(b.root), itertools.count()
+        writes = itertools.count()
 
         def replace(source, target, point=point, writes=writes):
             if next(writes) == point:
@@ -287,12 +286,12 @@ def test_a_kill_at_any_write_loses_nothing_and_brings_nothing_back(tmp_path, mon
         expected = {"stays", "arrives in a project", "设备清单放在 NAS"}
         assert {"stays", "leaves", "设备清单放在 NAS"} <= set(a.texts())
         if "arrives" in a.texts():
-            a.rewrite("- arrives <", "<")
+            a.rewrite("- [user] arrives <", "<")
             a.rewrite("arrives and is edited", "was edited")
             expected |= {"was edited"}
         else:
             expected |= {"arrives", "arrives and is edited"}
-        a.rewrite("- leaves <", "<")
+        a.rewrite("- [user] leaves <", "<")
         a.sync()
         b.sync()
         assert a.texts() == b.texts() == sorted(expected), point
@@ -300,41 +299,37 @@ def test_a_kill_at_any_write_loses_nothing_and_brings_nothing_back(tmp_path, mon
     assert point >= 8
 
 
-def test_a_purge_between_a_kill_and_the_next_sync_takes_only_its_own_entry(tmp_path, home, monkeypatch):
-    a, b, _ = pair(tmp_path)
+def test_a_purge_between_a_kill_and_the_next_sync_takes_only_its_own_entry(two, monkeypatch):
+    a, b = two
     b.add("arrives")
     b.sync()
     real = os.replace
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(os, "replace", lambda old, new: kill() if new.name == "MEMORY.md" else real(old, new))
         a.sync()
-    monkeypatch.setenv("PI_MEMORY_EMBEDDER", "hash")
-    with Memory(a.root) as memory:
-        memory.forget(a.entry("we use npm").id, purge=True)
+    a.purge("we use npm")
     settle(a, b)
     assert b.texts() == ["arrives", "设备清单放在 NAS"] and not a.holds("we use npm")
 
 
-def test_machines_that_sync_at_the_same_moment_all_get_through(tmp_path):
-    remote, machines = bare(tmp_path / "remote.git"), [Machine(tmp_path / name) for name in "abcd"]
-    for machine in machines:
-        machine.add(f"from {machine.root.name}")
+@pytest.mark.slow
+def test_machines_that_sync_at_the_same_moment_all_get_through(machine, remote, terminal):
+    machines = [machine(name) for name in "abcd"]
+    for each in machines:
+        each.add(f"from {each.root.name}")
     with ThreadPoolExecutor(len(machines)) as pool:
-        list(pool.map(lambda machine: machine.join(remote), machines))
+        join = [sys.executable, "-m", "pi_memory", "sync", "init", remote, "--agent-dir"]
+        assert not any(pool.map(lambda each: terminal.run(*join, each.root).returncode, machines))
     settle(*machines)
     assert machines[0].texts() == ["from a", "from b", "from c", "from d"]
 
 
-def test_a_killed_process_and_the_locks_of_its_git_block_nothing(tmp_path):
-    a, b, remote = pair(tmp_path)
+def test_a_killed_process_and_the_locks_of_its_git_block_nothing(two, remote, tmp_path, terminal):
+    a, b = two
     a.add("from a")
     hook = script(remote / "hooks" / "pre-receive", f"kill -9 $(cat {tmp_path}/pid); exit 1")
-    code = (
-        "import os, pathlib, sys; from pi_memory import _sync; "
-        "from pi_memory._entries.store import Store, Folder;"
-        "pathlib.Path(sys.argv[2]).write_text(str(os.getpid())); _sync.sync(Store(Folder(sys.argv[1])))"
-    )
-    assert subprocess.run([sys.executable, "-c", code, a.root, tmp_path / "pid"]).returncode == -9
+    sync = [sys.executable, "-m", "pi_memory", "sync", "--agent-dir", a.root]
+    assert terminal.run("sh", "-c", f'echo $$ > {tmp_path}/pid; exec "$@"', "sh", *sync).returncode == -9
     hook.unlink()
     for name in ("index", "HEAD", "config", "refs/fetched", "refs/outgoing"):
         (a.root / ".git" / f"{name}.lock").touch()
@@ -344,8 +339,8 @@ def test_a_killed_process_and_the_locks_of_its_git_block_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("harm", ["deleted", "emptied", "recreated"])
-def test_a_lost_file_is_not_taken_for_forgotten_entries(tmp_path, harm):
-    a, b, remote = pair(tmp_path)
+def test_a_lost_file_is_not_taken_for_forgotten_entries(two, remote, harm):
+    a, b = two
     a.add("1", "2", "3")
     settle(a, b)
     a.main.write_text("") if harm == "emptied" else a.main.unlink()
@@ -356,16 +351,16 @@ def test_a_lost_file_is_not_taken_for_forgotten_entries(tmp_path, harm):
     assert set(a.join(remote).texts()) - {"new"} == set(b.texts())
 
 
-def test_a_project_deleted_on_purpose_goes_everywhere_by_force(tmp_path):
-    a, b, _ = pair(tmp_path)
-    a.add("old work", scope="api-1")
+def test_a_project_deleted_on_purpose_goes_everywhere_by_force(two):
+    a, b = two
+    a.add("old work", scope="project")
     settle(a, b)
-    shutil.rmtree(a.root / "projects" / "api-1")
+    shutil.rmtree((a.root / a.entry("old work").file).parent)
     with pytest.raises(PiMemoryError, match="--force"):
         a.sync()
-    a.sync(force=True)
+    a.sync("--force")
     b.sync()
-    assert b.store.scopes() == [""]
+    assert not list(b.root.glob("projects/*"))
 
 
 @pytest.mark.parametrize(
@@ -375,17 +370,17 @@ def test_a_project_deleted_on_purpose_goes_everywhere_by_force(tmp_path):
         ("topic-memory.json", b'{"topics": [', "Repair"),
     ],
 )
-def test_an_unreadable_file_stops_the_sync_and_stays(tmp_path, name, content, cure):
-    a, _, remote = pair(tmp_path)
+def test_an_unreadable_file_stops_the_sync_and_stays(two, remote, name, content, cure):
+    a, _ = two
     tip = git("-C", remote, "rev-parse", "HEAD")
     (a.root / name).write_bytes(content)
-    with pytest.raises(PiMemoryError, match=f"{name}.*{cure}"):
+    with pytest.raises(PiMemoryError, match=f"(?i){name}.*{cure}"):
         a.sync()
     assert (a.root / name).read_bytes() == content and git("-C", remote, "rev-parse", "HEAD") == tip
 
 
-def test_a_rewound_or_replaced_remote_and_a_deleted_repo_lose_nothing(tmp_path):
-    a, b, remote = pair(tmp_path)
+def test_a_rewound_or_replaced_remote_and_a_deleted_repo_lose_nothing(two, remote):
+    a, b = two
     a.add("later")
     a.sync()
     git("-C", remote, "update-ref", "HEAD", "HEAD~")

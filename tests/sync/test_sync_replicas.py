@@ -4,12 +4,11 @@ import itertools
 import random
 
 import pytest
-from sync.test_sync import USER, Machine, bare, git, settle
 
-from pi_memory._entries.model import SECTIONS
-from pi_memory._topics.model import Decision
+from support.machines import Machine, git, settle
 
 STEPS = 70
+SECTIONS = ("Preferences", "Conventions", "Findings", "Todos")
 
 
 class Run:
@@ -45,7 +44,11 @@ class Run:
 
     def add(self, machine):
         texts = [self.fresh(self.written) for _ in range(self.random.choice([1, 1, 2, 60]))]
-        machine.add(*texts, section=self.random.choice(SECTIONS), scope=self.random.choice(["", "", "api-1"]))
+        machine.add(
+            *texts,
+            section=self.random.choice(SECTIONS),
+            scope=self.random.choice(["global", "global", "project"]),
+        )
 
     def type(self, machine):
         machine.type(f"* {self.fresh(self.written)}", f"## {self.random.choice(SECTIONS)}\n")
@@ -55,10 +58,9 @@ class Run:
 
     def decide(self, machine):
         id_ = self.random.choice(["t1", "t2"])
-        earlier = topic.decisions if (topic := machine.ledger.topics().get(id_)) else ()
-        machine.topic(
-            id_, decisions=(*earlier, Decision(at=len(self.decisions), text=self.fresh(self.decisions)))
-        )
+        earlier = machine.topics().get(id_, {}).get("decisions", [])
+        decision = {"at": len(self.decisions), "text": self.fresh(self.decisions)}
+        machine.topic(id_, decisions=[*earlier, decision])
 
     def edit(self, machine, entry):
         self.retired.add(entry.text)
@@ -70,9 +72,7 @@ class Run:
 
     def delete_line(self, machine, entry):
         self.retired.add(entry.text)
-        path = machine.root / entry.file
-        lines = path.read_bytes().splitlines(keepends=True)
-        path.write_bytes(b"".join(line for line in lines if entry.text.encode() not in line))
+        machine.delete_line(entry.text)
 
     def purge(self, machine, entry):
         self.retired.add(entry.text)
@@ -84,8 +84,7 @@ class Run:
         machine.edit(entry.text, section=self.random.choice(SECTIONS))
 
     def refile(self, machine, entry):
-        with machine.store.step(USER, "refill") as step:
-            step.refile(entry)
+        machine("consolidate", "--force")
 
 
 def descendants(texts, ids):
@@ -95,10 +94,11 @@ def descendants(texts, ids):
     return found if found == texts else descendants(found, ids)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [28, 44, 50])
-def test_three_replicas_converge_with_nothing_lost(tmp_path, seed):
-    remote, run = bare(tmp_path / "remote.git"), Run(seed)
-    machines = [Machine(tmp_path / name) for name in "abc"]
+def test_three_replicas_converge_with_nothing_lost(machine, remote, seed):
+    run = Run(seed)
+    machines = [machine(name) for name in "abc"]
     for machine in machines:
         machine.add(run.fresh(run.written))
         machine.join(remote)
@@ -111,7 +111,7 @@ def test_three_replicas_converge_with_nothing_lost(tmp_path, seed):
     tip = git("-C", remote, "rev-parse", "HEAD")
     for machine in machines:
         machine.sync()
-        assert machine.ledger.topics() == machines[0].ledger.topics()
+        assert machine.topics() == machines[0].topics()
     assert git("-C", remote, "rev-parse", "HEAD") == tip
 
     live, files = machine.texts(), machine.files()
@@ -122,4 +122,4 @@ def test_three_replicas_converge_with_nothing_lost(tmp_path, seed):
     assert not run.purged & {entry.id for entry in machine.entries()}
     assert not [text for text in erased - set(live) if any(text.encode() in file for file in files.values())]
     assert all(machine.main.read_bytes().count(text.encode()) == 1 for text in run.prose)
-    assert {d.text for topic in machine.ledger.topics().values() for d in topic.decisions} == run.decisions
+    assert {d["text"] for topic in machine.topics().values() for d in topic["decisions"]} == run.decisions
