@@ -58,7 +58,7 @@ def test_only_memory_travels(two, remote):
     assert names == ["MEMORY.md", history, f"projects/{project}/project.json", "topic-memory.json"]
     b.topic("u")
     settle(b, a)
-    assert [each("topics", "config")["model"] for each in two] == ["mine/only", None]
+    assert [each("topics", "config")["model"] for each in two] == ["mine/only", "default"]
     assert list(a.topics()) == ["t", "u"]
 
 
