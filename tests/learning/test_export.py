@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pi_memory._errors import PiMemoryError
-from pi_memory._learning import EXPORT_REQUEST, split_summary
-from pi_memory._learning.export import Fact, facts_in, facts_in_reply
+from pi_memory import PiMemoryError
+from pi_memory._learning.export import EXPORT_REQUEST, Fact, facts_in, facts_in_reply, split_summary
 
 PLAIN = """## Memory Export
 ### Preferences
