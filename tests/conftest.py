@@ -10,7 +10,7 @@ from pi_memory._embedding import fetch_model
 from pi_memory._embedding.local import LocalEmbedder
 
 from support import release
-from support.harness import MockLLM, Sandbox, Terminal
+from support.harness import MockLLM, Sandbox, Terminal, isolate
 from support.machines import Machine, bare
 
 TOOLS = Path(__file__).parent.parent / ".tools"
@@ -29,16 +29,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("h")
-    for name in list(os.environ):
-        if name.startswith(
-            ("PI_", "OPENAI_", "GIT_DIR", "GIT_WORK", "XDG_CONFIG", "XDG_BIN", "HF_HUB_CACHE")
-        ):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(folder))
-    monkeypatch.setenv("USERPROFILE", str(folder))
-    monkeypatch.setenv("PI_OFFLINE", "1")
-    monkeypatch.setenv("PI_MEMORY_SKIP_SCHEDULER_SYNC", "1")
-    monkeypatch.chdir(folder)
+    isolate(monkeypatch, folder)
     return folder
 
 

@@ -2,7 +2,6 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
@@ -10,7 +9,8 @@ from pi_memory import Memory
 from pi_memory._cli import cli
 from pi_memory._workspace.settings import VARIABLES
 
-ROOT = Path(__file__).parent.parent
+from support import ROOT
+
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
 
 
@@ -32,6 +32,7 @@ def test_every_link_command_and_setting_exists(page):
     assert set(re.findall(r"PI_MEMORY_([A-Z_]+)", text)) <= {*VARIABLES, "PREFLIGHT_TIMEOUT_MS"}
 
 
+@pytest.mark.slow
 def test_the_python_example_runs_and_every_method_is_listed(capsys):
     text = (ROOT / "docs" / "integration.md").read_text()
     exec(re.search(r"```python\n(.*?)```", text, re.S)[1])

@@ -1,23 +1,27 @@
-"""memory.vec.sqlite and the tables in memory: what is embedded, when, and what survives."""
+"""memory.vec.sqlite: what is embedded, when, and what survives."""
 
+import os
 import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing, suppress
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from pi_memory._embedding.hashing import HashEmbedder
-from pi_memory._recall.chunks import chunks, key_of
-from pi_memory._recall.index import stored_stats
+from pi_memory import Memory
 
-from support.recalling import Shelf, Watched, until
+from support.harness import until
+from support.internals import backlog_started, overwrite_vector, stored_key_and_vector
+from support.recalling import EmbeddingServer, RecallProject, injected
 
 FACTS = ["The kiln is fired on Mondays", "Glaze recipes are in the blue binder", "设备清单放在 NAS"]
+
+
 NOTES = [f"Crate {n} holds sample{n}x" for n in range(100)]
+
+
 SESSION = """
 import sys
 from pi_memory import Memory
@@ -29,221 +33,270 @@ with Memory(sys.argv[1]) as memory:
 """
 
 
-@pytest.fixture
-def opened(home):
-    shelves = []
-
-    def open_shelf(embedder=None, **settings):
-        shelves.append(Shelf(home / "memory", embedder or Watched(), **settings))
-        return shelves[-1]
-
-    yield open_shelf
-    for shelf in shelves:
-        shelf.close()
+@pytest.fixture(autouse=True)
+def server(terminal, monkeypatch):
+    """The embedder of this process, of `terminal`, and of what they start."""
+    with closing(EmbeddingServer()) as server:
+        terminal.set(embedder="ollama", ollama_base_url=server.url, reindex_debounce_ms=0)
+        monkeypatch.setenv("PI_MEMORY_EMBEDDER", "ollama")
+        monkeypatch.setenv("PI_MEMORY_OLLAMA_BASE_URL", server.url)
+        yield server
 
 
 @pytest.fixture
-def shelf(opened):
-    shelf = opened()
-    shelf.add(*FACTS)
-    assert shelf.index.complete() == 3
-    shelf.embedder.texts.clear()
-    return shelf
+def memory(server, terminal):
+    """FACTS as global entries, already embedded."""
+    with Memory(terminal.folder) as memory:
+        memory.remember_many(FACTS)
+        assert memory.reindex() == 3
+        server.take_texts()
+        yield memory
 
 
-def sql(path, script):
-    with closing(sqlite3.connect(path)) as db:
-        db.executescript(script)
+@pytest.fixture
+def index_file(terminal):
+    return terminal.folder / "memory.vec.sqlite"
 
 
-def rebuilds(shelf):
-    log = shelf.folder.logs / "index.log"
-    return log.read_text("utf-8").count("rebuilt") if log.exists() else 0
+@pytest.fixture
+def served(memory, terminal):
+    """A project without entries of its own, and a sidecar that has loaded FACTS."""
+    terminal.sidecar().close()
+    return RecallProject(terminal)
 
 
-def sessions(shelf, monkeypatch, texts):
-    """Run one process for each list of texts, all let go at once, and return what each recalled."""
-    monkeypatch.setenv("PI_MEMORY_EMBEDDER", "hash")
-    command, pipes = [sys.executable, "-c", SESSION, shelf.folder.root], {"stdin": -1, "stdout": -1}
+def recall(memory, prompt):
+    return [match.entry.text for match in memory.recall(prompt)]
+
+
+def stored(terminal):
+    """How many chunks the index file has, and how many of them lack a vector."""
+    index = terminal.json("status")["index"]
+    return index["chunks"], index["pending"]
+
+
+class RebuildCounter:
+    """Counts the files that take the index's place, among those there when `look` is called."""
+
+    def __init__(self, index_file):
+        self._path, self._inodes, self._open_files = index_file, set(), ExitStack()
+        self.look()
+
+    def look(self):
+        with suppress(FileNotFoundError):
+            # A file that is kept open cannot pass its inode on to the next.
+            file = self._open_files.enter_context(self._path.open("rb"))
+            inode = os.fstat(file.fileno()).st_ino
+            if inode in self._inodes:
+                file.close()
+            self._inodes.add(inode)
+        return len(self._inodes) - 1
+
+    def close(self):
+        self._open_files.close()
+
+
+def recall_in_processes(folder, texts, meanwhile=lambda: None):
+    """Run one process for each list of texts to save, all let go at once, and return what each recalled."""
+    command, pipes = (
+        [sys.executable, "-c", SESSION, folder],
+        {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE},
+    )
     processes = [subprocess.Popen([*command, *own], text=True, **pipes) for own in texts]
     assert all(process.stdout.readline() == "ready\n" for process in processes)
     for process in processes:
         process.stdin.close()
-    with_output = [(process.stdout.read().strip(), process.wait()) for process in processes]
-    return [output for output, code in with_output if code == 0]
+    while any(process.poll() is None for process in processes):
+        meanwhile()
+        time.sleep(0.001)
+    return [process.stdout.read().strip() for process in processes if process.returncode == 0]
 
 
-def foreign(path):
+def make_foreign(path):
     path.unlink()
-    sql(path, "CREATE TABLE memory_chunks (content TEXT); INSERT INTO memory_chunks VALUES ('walnut');")
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(
+            "CREATE TABLE memory_chunks (content TEXT); INSERT INTO memory_chunks VALUES ('walnut');"
+        )
 
 
-def of_another_embedder(path):
-    sql(path, """UPDATE meta SET identity = '["ollama", "other", 768]'""")
+def give_to_another_embedder(path):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setenv("PI_MEMORY_EMBEDDER", "hash")
+        with Memory(path.parent) as memory:
+            memory.reindex()
 
 
 DAMAGE = {
     "garbage": lambda path: path.write_bytes(b"not a database" * 1000),
     "empty": lambda path: path.write_bytes(b""),
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:9000]),
-    "foreign": foreign,
-    "another embedder's": of_another_embedder,
+    "foreign": make_foreign,
+    "another embedder's": give_to_another_embedder,
 }
 
 
-def test_only_new_text_is_embedded(shelf):
-    (added,) = shelf.add("Clay is ordered in March")
-    shelf.writer.edit(shelf.writer.entries()[0].id, section="Todos")
-    assert shelf.index.complete() == 4 and shelf.embedder.texts == [added.text]
+def test_only_new_text_is_embedded(memory, server):
+    added = memory.remember("Clay is ordered in March")
+    memory.edit(memory.entries()[0].id, section="Todos")
+    assert memory.reindex() == 4 and server.texts == [added.text]
 
 
-def test_a_restart_embeds_nothing(shelf, opened):
-    again = opened()
-    assert again.index.complete() == 3 and again.embedder.texts == []
-    assert stored_stats(shelf.folder.index)[1:] == (3, 0, shelf.embedder.identity)
+def test_a_restart_embeds_nothing(memory, server, terminal):
+    assert terminal.json("reindex") == {"indexed": 3} and server.texts == []
+    assert stored(terminal) == (3, 0)
+    assert terminal.json("status")["index"]["embedder"] == "ollama nomic-embed-text 768"
 
 
-def test_a_new_entry_is_found_by_the_next_prompt(shelf):
-    shelf.add("Clay is ordered in March")
-    (hit,) = shelf.rank("when is clay ordered?").hits
-    assert hit.entry.text == "Clay is ordered in March" and hit.semantic > 0
+def test_a_new_entry_is_found_by_the_next_prompt(memory, served):
+    memory.remember("Clay is ordered in March")
+    (hit,) = served.trace("when is clay ordered?")["injected"]
+    assert hit["text"] == "Clay is ordered in March" and hit["semantic"] > 0
 
 
-def test_edits_by_hand_count_from_the_next_prompt(shelf):
-    assert shelf.recall("kiln fired") == FACTS[:1]
-    path = shelf.folder.root / "MEMORY.md"
+def test_edits_by_hand_count_from_the_next_prompt(served, terminal):
+    assert injected(served.trace("kiln fired")) == FACTS[:1]
+    path = terminal.folder / "MEMORY.md"
     kept = [line for line in path.read_text("utf-8").splitlines() if "kiln" not in line]
     path.write_text("\r\n".join([*kept, "* The wheel needs a new belt"]), "utf-8-sig")
-    assert shelf.recall("kiln fired") == [] and shelf.recall("wheel belt") == ["The wheel needs a new belt"]
+    assert injected(served.trace("kiln fired")) == []
+    assert injected(served.trace("wheel belt")) == ["The wheel needs a new belt"]
 
 
-def test_a_ticked_off_entry_is_not_recalled(shelf):
-    (todo,) = shelf.writer.remember_many(["Repair the wheel"], section="Todos", scope="global")
-    assert shelf.recall("repair wheel")
-    shelf.writer.edit(todo.id, done=True)
-    assert not shelf.recall("repair wheel")
+def test_a_ticked_off_entry_is_not_recalled(memory):
+    todo = memory.remember("Repair the wheel", section="Todos")
+    assert recall(memory, "repair wheel")
+    memory.edit(todo.id, done=True)
+    assert not recall(memory, "repair wheel")
 
 
-def test_a_prompt_is_answered_while_the_backlog_is_stuck(shelf):
-    shelf.embedder.open.clear()
-    shelf.embedder.waiting.clear()
-    shelf.add(*NOTES)
-    shelf.index.warm([""])
-    assert shelf.embedder.waiting.wait(60)
-    assert shelf.recall("where is sample42x?")[0] == NOTES[42] and shelf.recall("kiln fired") == FACTS[:1]
-    assert shelf.index.stats().pending == 100
-    shelf.embedder.open.set()
-    until(lambda: stored_stats(shelf.folder.index)[1:3] == (103, 0))
+def test_a_prompt_is_answered_while_the_backlog_is_stuck(memory, served, server, terminal):
+    server.holds = lambda text: text in NOTES
+    memory.remember_many(NOTES)
+    with served.session() as session:
+        session.request("start", {})
+        assert server.holding.wait(60)
+        assert injected(served.trace("where is sample42x?"))[0] == NOTES[42]
+        assert injected(served.trace("kiln fired")) == FACTS[:1]
+        assert session.request("stats", {})["pending"] == 100
+    server.release()
+    until(lambda: stored(terminal) == (103, 0))
 
 
-def test_no_thread_is_left_once_the_backlog_is_done(shelf):
+def test_a_vector_that_is_late_is_not_waited_for(served, server):
+    server.holds = lambda text: text == "kiln fired"
+    trace = served.trace("kiln fired", preflight_budget_ms=250)
+    assert server.holding.wait(60) and not trace["semantic"] and injected(trace) == FACTS[:1]
+
+
+def test_no_thread_is_left_once_the_backlog_is_done(memory, terminal):
     before = set(threading.enumerate())
-    shelf.add(*NOTES)
-    shelf.recall("sample7x")
-    until(lambda: not shelf.index.stats().pending and set(threading.enumerate()) <= before)
+    memory.remember_many(NOTES)
+    with backlog_started(terminal.folder) as pending:
+        until(lambda: not pending() and set(threading.enumerate()) <= before)
 
 
-def test_a_repeated_prompt_is_cached_until_an_entry_changes(shelf):
-    assert [shelf.rank("kiln fired").cached for _ in range(2)] == [False, True]
-    assert shelf.embedder.texts == ["kiln fired"] and not shelf.rank("kiln fired", top_k=1).cached
-    shelf.add("The kiln is fired with gas")
-    assert len(shelf.recall("kiln fired")) == 2
+def test_a_repeated_prompt_is_cached_until_an_entry_changes(memory, served, server):
+    def timing(**settings):
+        with served.session() as session:
+            return session.prompt("kiln fired", debug=1, **settings)["timing"]
+
+    assert [timing()["cache_hit"] for _ in range(2)] == [False, True]
+    assert server.texts == ["kiln fired"] and not timing(top_k=1)["cache_hit"]
+    memory.remember("The kiln is fired with gas")
+    assert timing()["results"] == 2
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_an_unusable_index_is_rebuilt_once(shelf, opened, damage):
-    DAMAGE[damage](shelf.folder.index)
-    for embedded in (3, 0):
-        again = opened()
-        assert again.index.complete() == 3 and len(again.embedder.texts) == embedded
-        assert again.recall("kiln fired") == FACTS[:1]
-    assert rebuilds(shelf) == 1
+def test_an_unusable_index_is_rebuilt_once(memory, server, terminal, index_file, damage):
+    DAMAGE[damage](index_file)
+    with closing(RebuildCounter(index_file)) as rebuilds:
+        for embedded in (3, 0):
+            server.take_texts()
+            with Memory(terminal.folder) as again:
+                assert again.reindex() == 3 and len(server.texts) == embedded
+                assert recall(again, "kiln fired") == FACTS[:1]
+            assert rebuilds.look() == 1
 
 
-@pytest.mark.parametrize(
-    "blob", ["x'00'", "'text'", "x'" + "ff" * 4 * 768 + "'"], ids=["short", "text", "NaN"]
-)
-def test_a_damaged_vector_is_made_again(shelf, opened, blob):
-    sql(shelf.folder.index, f"UPDATE vectors SET vector = {blob} WHERE key = x'{key_of(FACTS[0]).hex()}'")
-    again = opened()
-    assert again.index.complete() == 3 and again.embedder.texts == FACTS[:1]
+@pytest.mark.parametrize("value", [b"\0", "text", b"\xff" * 4 * 768], ids=["short", "text", "NaN"])
+def test_a_damaged_vector_is_made_again(memory, server, terminal, index_file, value):
+    overwrite_vector(index_file, FACTS[0], value)
+    assert terminal.json("reindex") == {"indexed": 3} and server.texts == FACTS[:1]
 
 
-def test_a_deleted_index_is_written_back_from_memory(shelf):
-    shelf.folder.index.unlink()
-    assert shelf.index.complete() == 3 and not shelf.embedder.texts
-    assert stored_stats(shelf.folder.index).chunks == 3
+def test_a_deleted_index_is_written_back_from_memory(memory, server, terminal, index_file):
+    index_file.unlink()
+    assert memory.reindex() == 3 and not server.texts
+    assert stored(terminal) == (3, 0)
 
 
-def test_recall_needs_no_index_file(opened, home):
-    (home / "memory" / "memory.vec.sqlite").mkdir(parents=True)
-    shelf = opened()
-    shelf.add(*FACTS)
-    assert shelf.index.complete() == 3 and shelf.recall("kiln fired") == FACTS[:1]
+def test_recall_needs_no_index_file(terminal, index_file):
+    index_file.mkdir(parents=True)
+    with Memory(terminal.folder) as memory:
+        memory.remember_many(FACTS)
+        assert memory.reindex() == 3 and recall(memory, "kiln fired") == FACTS[:1]
 
 
-def test_two_embedders_do_not_keep_taking_the_index_from_each_other(shelf, opened):
-    other = opened(HashEmbedder(64))
-    for note in NOTES[:4]:
-        shelf.add(note)
-        assert [each.index.complete([""]) for each in (other, shelf)] == [len(shelf.writer.entries())] * 2
-    assert rebuilds(shelf) == 1
+def test_two_embedders_do_not_keep_taking_the_index_from_each_other(
+    memory, terminal, index_file, monkeypatch
+):
+    monkeypatch.setenv("PI_MEMORY_EMBEDDER", "hash")
+    with Memory(terminal.folder) as other, closing(RebuildCounter(index_file)) as rebuilds:
+        for note in NOTES[:4]:
+            memory.remember(note)
+            for each in (other, memory):
+                assert recall(each, note)[0] == note
+                assert rebuilds.look() == 1
 
 
-def test_eight_processes_rebuild_a_corrupt_index_once(shelf, monkeypatch):
-    DAMAGE["garbage"](shelf.folder.index)
-    assert sessions(shelf, monkeypatch, [[]] * 8) == FACTS[:1] * 8
-    assert rebuilds(shelf) == 1 and stored_stats(shelf.folder.index).chunks == 3
+@pytest.mark.slow
+def test_eight_processes_rebuild_a_corrupt_index_once(memory, terminal, index_file):
+    DAMAGE["garbage"](index_file)
+    with closing(RebuildCounter(index_file)) as rebuilds:
+        assert recall_in_processes(terminal.folder, [[]] * 8, meanwhile=rebuilds.look) == FACTS[:1] * 8
+        assert rebuilds.look() == 1 and stored(terminal) == (3, 0)
 
 
-def test_processes_share_the_vectors_that_each_makes(shelf, monkeypatch):
-    assert sessions(shelf, monkeypatch, [NOTES[n::4] for n in range(4)]) == FACTS[:1] * 4
-    assert shelf.index.complete() == 103 and shelf.embedder.texts == []
+@pytest.mark.slow
+def test_processes_share_the_vectors_that_each_makes(memory, server, terminal):
+    assert recall_in_processes(terminal.folder, [NOTES[n::4] for n in range(4)]) == FACTS[:1] * 4
+    server.take_texts()
+    assert memory.reindex() == 103 and server.texts == []
 
 
-def test_the_index_holds_no_text_and_a_purge_leaves_no_vector(shelf):
-    (entry,) = shelf.add("The walnut tree hides the spare key")
-    shelf.index.complete()
-    traces = key_of(entry.text), HashEmbedder().embed([entry.text]).tobytes()
-
+def test_the_index_holds_no_text_and_a_purge_leaves_no_vector(memory, terminal, index_file):
     def on_disk():
-        return b"".join(path.read_bytes() for path in shelf.folder.root.glob("memory.vec.sqlite*"))
+        return b"".join(path.read_bytes() for path in terminal.folder.glob("memory.vec.sqlite*"))
 
+    entry = memory.remember("The walnut tree hides the spare key")
+    assert recall(memory, "walnut tree")
+    traces = stored_key_and_vector(index_file, entry.text)
     assert all(trace in on_disk() for trace in traces) and b"walnut" not in on_disk()
-    assert shelf.recall("walnut tree")
-    shelf.writer.forget(entry.id, purge=True)
-    assert not shelf.recall("walnut tree")
-    shelf.index.close()
-    assert not any(trace in on_disk() for trace in traces) and stored_stats(shelf.folder.index).chunks == 3
+    terminal.json("forget", entry.id, "--purge")
+    assert not recall(memory, "walnut tree")
+    memory.close()
+    assert not any(trace in on_disk() for trace in traces) and stored(terminal) == (3, 0)
 
 
-def test_a_purge_deletes_a_foreign_index_which_may_hold_text(shelf):
-    foreign(shelf.folder.index)
-    shelf.index.purge()
-    assert not shelf.folder.index.exists()
+def test_a_purge_deletes_a_foreign_index_which_may_hold_text(memory, index_file):
+    make_foreign(index_file)
+    memory.forget(memory.entries()[0].id, purge=True)
+    assert not index_file.exists()
 
 
-def test_secrets_typed_by_hand_or_in_a_prompt_never_reach_the_embedder(shelf):
+def test_secrets_typed_by_hand_or_in_a_prompt_never_reach_the_embedder(memory, server, terminal):
     secret = "ghp_" + "a1B2c3D4e5F6" * 3
-    with (shelf.folder.root / "MEMORY.md").open("a", encoding="utf-8") as file:
+    with (terminal.folder / "MEMORY.md").open("a", encoding="utf-8") as file:
         file.write(f"\n- The token is {secret}\n- {'word ' * 100}{secret} {'more ' * 100}\n")
-    shelf.index.complete()
-    shelf.recall(f"try {secret}")
-    shelf.recall(f"{secret}\n{'line of output' * 20_000}\nerror: {secret}")
-    assert len(shelf.embedder.texts) > 4 and not any(secret[4:16] in text for text in shelf.embedder.texts)
+    memory.recall(f"try {secret}")
+    memory.recall(f"{secret}\n{'line of output' * 20_000}\nerror: {secret}")
+    assert len(server.texts) > 4 and not any(secret[4:16] in text for text in server.texts)
 
 
-def test_a_long_entry_is_found_by_its_end_and_returned_once(shelf):
-    (entry,) = shelf.add(
-        " ".join([*(f"Step {n} of the firing is routine." for n in range(60)), "Vent the flue."])
-    )
-    assert shelf.recall("vent the flue") == [entry.text]
-    assert shelf.recall("routine firing step", min_relevance=0).count(entry.text) == 1
-    assert shelf.index.stats().chunks > 6
-
-
-@given(st.text("ab 中。.\n", max_size=700), st.integers(128, 300))
-def test_chunks_keep_every_character_within_the_limit(text, limit):
-    pieces = chunks(text, limit)
-    assert max(map(len, pieces)) <= limit and "".join("".join(pieces).split()) == "".join(text.split())
-    assert chunks(text, 0) == [text]
+def test_a_long_entry_is_found_by_its_end_and_returned_once(memory, terminal):
+    steps = [f"Step {n} of the firing is routine." for n in range(60)]
+    entry = memory.remember(" ".join([*steps, "Vent the flue."]))
+    assert recall(memory, "vent the flue") == [entry.text]
+    assert [match.entry for match in memory.search("routine firing step")].count(entry) == 1
+    assert stored(terminal)[0] > 6

@@ -3,9 +3,11 @@
 import asyncio
 import sys
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 
+@pytest.mark.slow
 def test_an_mcp_client_shares_the_memory_under_a_models_rules(box):
     own = box.json("remember", "Staging deploys fail unless the VPN is connected first")
     server = StdioServerParameters(
@@ -17,7 +19,7 @@ def test_an_mcp_client_shares_the_memory_under_a_models_rules(box):
 
             async def call(name, **arguments):
                 result = await client.call_tool(name, arguments)
-                return "error: " * result.is_error + result.content[0].text
+                return f"error: {result.content[0].text}" if result.is_error else result.content[0].text
 
             names = [tool.name for tool in (await client.list_tools()).tools]
             assert names == ["memory_search", "memory_save", "memory_forget", "memory_topic"]

@@ -16,7 +16,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import chdir, suppress
+from contextlib import chdir, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -186,6 +186,30 @@ def repo(path, remote=None):
     return path
 
 
+def isolate(monkeypatch, home: Path) -> None:
+    """Make `home` the home and working folder, and drop the variables that would lead out of it."""
+    for name in list(os.environ):
+        if name.startswith(
+            ("PI_", "OPENAI_", "GIT_DIR", "GIT_WORK", "XDG_CONFIG", "XDG_BIN", "HF_HUB_CACHE")
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))
+    monkeypatch.setenv("PI_OFFLINE", "1")
+    monkeypatch.setenv("PI_MEMORY_SKIP_SCHEDULER_SYNC", "1")
+    monkeypatch.chdir(home)
+
+
+def files_holding(folder: Path, text: str) -> list[Path]:
+    """The files anywhere under `folder`, databases included, whose bytes hold the text."""
+    found = []
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # a running sidecar's temporary file
+            if path.is_file() and text.encode() in path.read_bytes():
+                found.append(path)
+    return found
+
+
 class Sandbox:
     """A home folder with one project, whose Pi knows only the scripted model.
 
@@ -264,15 +288,27 @@ class Sandbox:
 
     def sidecar(self) -> Frames:
         """Start the sidecar unless it runs, connect, and wait until the embedder is loaded."""
-        subprocess.Popen([sys.executable, "-m", "pi_memory", "serve"], cwd=self.home, env=self.env)
+        self.start_sidecar()
+        frames = self.connect()
+        assert frames.call("reindex")["type"] == "reindex_ok"
+        return frames
 
-        def connect():
+    def start_sidecar(self) -> subprocess.Popen:
+        """Run `pi-memory serve`, and wait for nothing."""
+        return subprocess.Popen([sys.executable, "-m", "pi_memory", "serve"], cwd=self.home, env=self.env)
+
+    def connect(self) -> Frames:
+        """A new connection to the sidecar, as soon as it listens."""
+
+        def attempt():
             with suppress(OSError):
                 return Frames(json.loads((self.folder / "local" / "sidecar.json").read_bytes())["socket"])
 
-        frames = until(connect)
-        assert frames.call("reindex")["type"] == "reindex_ok"
-        return frames
+        return until(attempt)
+
+    def new_project(self) -> Path:
+        """An empty folder, which is a project that nothing has used yet."""
+        return Path(tempfile.mkdtemp(prefix="project-", dir=self.home))
 
     def session_files(self) -> list[Path]:
         return sorted(self.agent_dir.glob("sessions/*/*.jsonl"))
@@ -310,6 +346,24 @@ class Terminal(Sandbox):
         return subprocess.CompletedProcess(command, ended.value.code or 0, out, err)
 
 
+@contextmanager
+def shared_sidecar(tmp_path_factory, embedder: str, **env):
+    """A `Terminal` whose sidecar is running, for a module's fixture. Give each test a `new_project`."""
+    with MockLLM() as llm:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            isolate(monkeypatch, home := tmp_path_factory.mktemp("h"))
+            terminal = Terminal(llm, home)
+        terminal.set(embedder=embedder)
+        terminal.env |= env
+        terminal.start_sidecar()
+        try:
+            with closing(terminal.connect()) as frames:
+                frames.call("reindex")  # answered once the embedder has loaded, or failed to
+            yield terminal
+        finally:
+            terminal.close()
+
+
 class Frames:
     """One connection to the sidecar."""
 
@@ -321,8 +375,11 @@ class Frames:
     def read(self) -> dict:
         return json.loads(self._lines.readline())
 
-    def call(self, kind: str, **fields) -> dict:
+    def send(self, kind: str, **fields) -> None:
         self.socket.sendall(json.dumps({"type": kind, **fields}, default=str).encode() + b"\n")
+
+    def call(self, kind: str, **fields) -> dict:
+        self.send(kind, **fields)
         return self.read()
 
     def close(self) -> None:

@@ -1,62 +1,105 @@
-"""An index over a real memory folder, for the tests of recall."""
+"""A project whose entries a sidecar recalls, and an embedding server, for the tests of recall."""
 
-import dataclasses
+import json
+import re
 import threading
-import time
+import zlib
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from pi_memory import Memory
-from pi_memory._embedding.hashing import HashEmbedder
-from pi_memory._entries.store import Store
-from pi_memory._recall.index import Index
-from pi_memory._workspace.folder import GLOBAL, Folder
-from pi_memory._workspace.settings import Settings
+
+from support.conversation import Conversation
 
 
-class Shelf:
-    """Entries are written by a `Memory` of its own, as another process would."""
+class RecallProject:
+    """A new project in a sandbox whose sidecar is running. Its entries are written from outside that."""
 
-    def __init__(self, root, embedder, **settings):
-        self.folder, self.embedder, self.writer = Folder(root), embedder, Memory(root)
-        self.settings = Settings(**{"reindex_debounce_ms": 0} | settings)
-        self.index = Index(self.folder, Store(self.folder), embedder, self.settings)
+    def __init__(self, sandbox, *texts):
+        self.sandbox, self.path = sandbox, sandbox.new_project()
+        self.add(*texts)
 
     def add(self, *texts):
-        return self.writer.remember_many(texts, scope="global")
+        with Memory(self.sandbox.folder, self.path) as memory:
+            return memory.remember_many(texts, scope="project")
 
-    def rank(self, prompt, *, error=False, context="", deadline=None, **tuning):
-        settings, query = dataclasses.replace(self.settings, **tuning), self.index.ask(prompt)
-        return self.index.rank(query, [GLOBAL], settings, error=error, context=context, deadline=deadline)
+    def session(self):
+        """A new `Conversation` in this project, as a context manager."""
+        return closing(Conversation(self.sandbox, self.path))
+
+    def query(self, prompt, top_k=None, min_relevance=None, **settings):
+        """The results of a `query` frame that waits for every entry's vector."""
+        fields = {"query": prompt, "top_k": top_k, "min_relevance": min_relevance, "wait": True}
+        with self.session() as session:
+            return session.request("query", fields, **settings)["results"]
 
     def recall(self, prompt, **options):
-        return [hit.entry.text for hit in self.rank(prompt, **options).hits]
+        """The texts that `query` finds, best first."""
+        return [result["entry"]["text"] for result in self.query(prompt, **options)]
+
+    def trace(self, prompt, **settings):
+        """What `why` says of a new session's first prompt. That waits for no vector past its budget."""
+        with self.session() as session:
+            session.prompt(prompt, **settings)
+            return session.why(prompt)
+
+
+def injected(trace):
+    """The texts that a turn was given, best first."""
+    return [entry["text"] for entry in trace["injected"]]
+
+
+class EmbeddingServer:
+    """An Ollama server on loopback, by whose vectors texts are near when they share words.
+
+    It lists in `texts` what it was asked to embed, less the embedder's probe. A request with a text that
+    `holds` is true of sets `holding`, and is answered only after `release`.
+    """
+
+    DIMENSIONS = 768
+    _PROBE = "memory"
+
+    def __init__(self):
+        self.texts, self.holds = [], lambda text: False
+        self.holding, self._released = threading.Event(), threading.Event()
+        server = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
+                payload = json.dumps({"embeddings": server._embed(texts)}).encode()
+                self.send_response(200)
+                self.send_header("Content-Length", str(len(payload)))
+                self.end_headers()
+                self.wfile.write(payload)
+
+            def log_message(self, *args):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def take_texts(self):
+        """What was embedded since the last call."""
+        taken, self.texts = self.texts, []
+        return taken
+
+    def release(self):
+        self._released.set()
 
     def close(self):
-        self.index.close()
-        self.writer.close()
+        self.release()
+        self._server.shutdown()
+        self._server.server_close()
 
-
-class Watched(HashEmbedder):
-    """The hash embedder, with a record of its texts and a backlog lane that can be held up."""
-
-    def __init__(self, dim=0):
-        super().__init__(dim)
-        self.texts, self.open, self.waiting = [], threading.Event(), threading.Event()
-        self._plain = HashEmbedder(dim)
-        self.open.set()
-
-    def submit(self, text):
-        self.texts.append(text)
-        return self._plain.submit(text)
-
-    def embed(self, texts):
-        self.waiting.set()
-        self.open.wait()
-        self.texts += texts
-        return self._plain.embed(texts)
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    def _embed(self, texts):
+        if any(map(self.holds, texts)):
+            self.holding.set()
+            self._released.wait()
+        self.texts += [text for text in texts if text != self._PROBE]
+        vectors = [[0] * self.DIMENSIONS for _ in texts]
+        for vector, text in zip(vectors, texts, strict=True):
+            for word in re.findall(r"\w+", text.lower()):
+                vector[zlib.crc32(word.encode()) % self.DIMENSIONS] += 1
+        return vectors

@@ -8,7 +8,7 @@ from pi_memory import Memory
 from pi_memory._workspace.settings import load
 
 from support import ROOT
-from support.harness import git, repo
+from support.harness import files_holding, git, repo
 
 
 def save(cwd, text="a fact"):
@@ -32,7 +32,7 @@ def test_clones_share_a_project_however_the_remote_is_spelled_and_no_credential_
     assert seen(repo(home / "two", "git@example.invalid:team/api")) == ["a fact"]
     assert seen(repo(home / "three", "ssh://git@example.invalid:22/Team/api.git/")) == ["a fact"]
     assert seen(repo(home / "four", "git@example.invalid:other/api")) == []
-    assert not any(b"hunter2" in path.read_bytes() for path in (home / ".pi").rglob("*") if path.is_file())
+    assert not files_holding(home / ".pi", "hunter2")
 
 
 def test_git_init_and_a_later_remote_strand_nothing(home):
@@ -48,11 +48,13 @@ def test_git_init_and_a_later_remote_strand_nothing(home):
     )
 
 
-def test_clones_of_a_template_part_when_they_get_remotes_of_their_own(box):
+def test_clones_of_a_template_part_when_they_get_remotes_of_their_own(terminal):
     for name in ("a", "b"):
-        save(clone := repo(box.home / name, "git@example.invalid:starter"), f"of the template, in {name}")
+        save(
+            clone := repo(terminal.home / name, "git@example.invalid:starter"), f"of the template, in {name}"
+        )
         git(clone, "remote", "set-url", "origin", f"git@example.invalid:{name}")
-        assert "pi-memory import" in box.cli("remember", name, cwd=clone).stderr
+        assert "pi-memory import" in terminal.cli("remember", name, cwd=clone).stderr
         assert seen(clone) == [name]
 
 

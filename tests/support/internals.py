@@ -1,0 +1,85 @@
+"""The only place where the tests of topics and recall build private objects or know private formats.
+
+Use it for what no command, frame or documented file can show.
+"""
+
+import sqlite3
+from contextlib import closing, contextmanager
+
+from pi_memory._embedding.hashing import HashEmbedder
+from pi_memory._entries.history import History
+from pi_memory._entries.model import Actor
+from pi_memory._entries.store import Store
+from pi_memory._recall.chunks import key_of
+from pi_memory._recall.index import Index
+from pi_memory._recall.query import Query
+from pi_memory._topics.actions import import_topics
+from pi_memory._topics.gathered import Gathered
+from pi_memory._topics.ledger import Ledger
+from pi_memory._topics.topics import Topics
+from pi_memory._workspace.folder import GLOBAL, Folder
+from pi_memory._workspace.project import Projects
+from pi_memory._workspace.settings import Settings
+
+
+class InProcessTracker:
+    """The topic tracker over a sandbox's memory folder, with one session in the sandbox's project."""
+
+    SESSION = "one"
+
+    def __init__(self, sandbox, embedder=None):
+        self._folder, self._embedder = Folder(sandbox.folder), embedder or HashEmbedder()
+        projects = Projects(self._folder)
+        self.project = projects.find(sandbox.project)
+        self.log = sandbox.agent_dir / "topic-memory.log"
+        self.ledger = Ledger(self._folder, History(self._folder), projects, sandbox.agent_dir)
+        self.topics = Topics(self._folder, self.ledger, self._embedder, self.log)
+
+    def turn(self, prompt, reply="ok"):
+        """Track a prompt and its reply, and return the prompt's topic."""
+        vector = Query(prompt, self._embedder).vector(None)
+        choice = self.topics.choose(self.SESSION, self.project, prompt, vector)
+        self.topics.settle(self.SESSION, self.project, prompt, reply)
+        return choice.topic
+
+    def add(self, topic_id):
+        """Write one new topic to the ledger, as the user."""
+        import_topics(self.ledger, Actor("user"), [{"id": topic_id, "title": "Work"}])
+
+    def embedded(self, topic):
+        """For each exchange that the topic has gathered, whether it has its vectors."""
+        return [bool(exchange.vectors) for exchange in Gathered(self._folder).of(topic)]
+
+    def break_session_storage(self):
+        """Make every attempt to save a session's topic fail."""
+        self._folder.create()
+        (self._folder.local / "topic-sessions").touch()
+
+    def close(self):
+        self.topics.close()
+
+
+def write_lock(memory_folder):
+    """The lock that every writer of entries and topics takes, as a context manager."""
+    return Folder(memory_folder).lock()
+
+
+@contextmanager
+def backlog_started(memory_folder):
+    """Rank one prompt in this process, which leaves a backlog to a thread. Yields a count of what is left."""
+    folder, settings = Folder(memory_folder), Settings(reindex_debounce_ms=0)
+    with closing(Index(folder, Store(folder), HashEmbedder(), settings)) as index:
+        index.rank(index.ask("any prompt"), [GLOBAL], settings)
+        yield lambda: index.stats().pending
+
+
+def overwrite_vector(index_file, text, value):
+    """Put a value in the place of the stored vector of an entry's text."""
+    with closing(sqlite3.connect(index_file)) as db, db:
+        assert db.execute("UPDATE vectors SET vector = ? WHERE key = ?", (value, key_of(text))).rowcount == 1
+
+
+def stored_key_and_vector(index_file, text):
+    """The bytes that stand for an entry's text in the index."""
+    with closing(sqlite3.connect(index_file)) as db:
+        return db.execute("SELECT key, vector FROM vectors WHERE key = ?", (key_of(text),)).fetchone()
