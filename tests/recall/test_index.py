@@ -13,7 +13,7 @@ import pytest
 from pi_memory import Memory
 
 from support.harness import until
-from support.internals import backlog_started, overwrite_vector, stored_key_and_vector
+from support.internals import InProcessIndex, overwrite_vector, stored_key_and_vector
 from support.recalling import EmbeddingServer, RecallProject, injected
 
 FACTS = ["The kiln is fired on Mondays", "Glaze recipes are in the blue binder", "设备清单放在 NAS"]
@@ -192,8 +192,9 @@ def test_a_vector_that_is_late_is_not_waited_for(served, server):
 def test_no_thread_is_left_once_the_backlog_is_done(memory, terminal):
     before = set(threading.enumerate())
     memory.remember_many(NOTES)
-    with backlog_started(terminal.folder) as pending:
-        until(lambda: not pending() and set(threading.enumerate()) <= before)
+    with closing(InProcessIndex(terminal.folder)) as index:
+        index.rank("sample7x")
+        until(lambda: not index.pending() and set(threading.enumerate()) <= before)
 
 
 def test_a_repeated_prompt_is_cached_until_an_entry_changes(memory, served, server):
@@ -289,9 +290,14 @@ def test_secrets_typed_by_hand_or_in_a_prompt_never_reach_the_embedder(memory, s
     secret = "ghp_" + "a1B2c3D4e5F6" * 3
     with (terminal.folder / "MEMORY.md").open("a", encoding="utf-8") as file:
         file.write(f"\n- The token is {secret}\n- {'word ' * 100}{secret} {'more ' * 100}\n")
-    memory.recall(f"try {secret}")
-    memory.recall(f"{secret}\n{'line of output' * 20_000}\nerror: {secret}")
-    assert len(server.texts) > 4 and not any(secret[4:16] in text for text in server.texts)
+    # The client of a server masks once more, so only an embedder in this process shows what the index does.
+    with closing(InProcessIndex(terminal.folder)) as index:
+        for prompt in (f"try {secret}", f"{secret}\n{'line of output' * 20_000}\nerror: {secret}"):
+            memory.recall(prompt)
+            index.rank(prompt)
+        until(lambda: not index.pending())
+    for texts in (server.texts, index.texts):
+        assert len(texts) > 4 and not any(secret[4:16] in text for text in texts)
 
 
 def test_a_long_entry_is_found_by_its_end_and_returned_once(memory, terminal):

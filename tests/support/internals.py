@@ -4,7 +4,7 @@ Use it for what no command, frame or documented file can show.
 """
 
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 from pi_memory._embedding.hashing import HashEmbedder
 from pi_memory._entries.history import History
@@ -64,13 +64,30 @@ def write_lock(memory_folder):
     return Folder(memory_folder).lock()
 
 
-@contextmanager
-def backlog_started(memory_folder):
-    """Rank one prompt in this process, which leaves a backlog to a thread. Yields a count of what is left."""
-    folder, settings = Folder(memory_folder), Settings(reindex_debounce_ms=0)
-    with closing(Index(folder, Store(folder), HashEmbedder(), settings)) as index:
-        index.rank(index.ask("any prompt"), [GLOBAL], settings)
-        yield lambda: index.stats().pending
+class InProcessIndex:
+    """The index over a memory folder's global entries. `texts` lists what its hash embedder was given."""
+
+    def __init__(self, memory_folder):
+        self.texts = texts = []
+
+        class RecordingEmbedder(HashEmbedder):
+            def embed(self, batch):
+                texts.extend(batch)
+                return super().embed(batch)
+
+        folder, self._settings = Folder(memory_folder), Settings(reindex_debounce_ms=0)
+        self._index = Index(folder, Store(folder), RecordingEmbedder(), self._settings)
+
+    def rank(self, prompt):
+        """Rank for a prompt, which leaves a backlog of more than a few entries to a thread."""
+        self._index.rank(self._index.ask(prompt), [GLOBAL], self._settings)
+
+    def pending(self):
+        """How many chunks have no vector yet."""
+        return self._index.stats().pending
+
+    def close(self):
+        self._index.close()
 
 
 def overwrite_vector(index_file, text, value):
