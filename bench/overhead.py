@@ -8,32 +8,28 @@ Needs `pi` on the PATH. Runs with and without the extension take turns.
 import json
 import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from recall import DEV
-
-from pi_memory import Memory
+from product import THIS_CHECKOUT, scratch_product
 
 from support.harness import MockLLM, Sandbox
 
+DEV = Path(__file__).parent / "data" / "recall-dev.json"
 RUNS = 60
 
 
 def main():
     data = json.loads(DEV.read_text("utf-8"))
-    with tempfile.TemporaryDirectory() as home, MockLLM() as llm:
-        os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
-        os.environ.setdefault("HF_HOME", str(Path(os.environ["XDG_CACHE_HOME"], "huggingface")))
-        for name in [name for name in os.environ if name.startswith("PI_")]:
-            del os.environ[name]
-        os.environ |= {"HOME": home, "PI_OFFLINE": "1", "PI_MEMORY_SKIP_SCHEDULER_SYNC": "1"}
-        box = Sandbox(llm, Path(home))
-        Memory(box.folder, box.project).remember_many(memory["text"] for memory in data["memories"])
-        box.sidecar().close()
+    with scratch_product(THIS_CHECKOUT) as product, MockLLM() as llm:
+        os.environ.clear()
+        os.environ |= product.env  # the sandbox gives Pi this process's variables
+        box = Sandbox(llm, product.home)
+        product.remember_many(box.project, [memory["text"] for memory in data["memories"]])
+        box.ask("hello")  # the extension starts the sidecar
+        product.cli("reindex")  # returns once that sidecar is warm
         times = {"with": [], "without": []}
         extensions = {"with": box.settings["extensions"], "without": []}
         for query in data["queries"][:RUNS]:

@@ -1,0 +1,82 @@
+"""Score recall or topics on a labelled set, beside a plain baseline, through a real sidecar.
+
+    python bench/score.py bench/data/recall-dev.json
+    python bench/score.py bench/data/topics-dev.json --source ../an-older-checkout --json
+
+The set's content tells which kind it is. docs/benchmarks.md defines the sets and the scores.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from product import LONGEST_BUDGET_MS, THIS_CHECKOUT, BenchmarkError, scratch_product
+from scoring.recall import score_recall
+from scoring.sets import RecallSet, read_set
+from scoring.topics import score_topics
+from scoring.unrelated import unrelated_entries
+
+
+def score(options):
+    """Score the set that the command line names. Returns what `--json` prints."""
+    labelled = read_set(options.set)
+    report = {"set": options.set.name, "source": str(options.source), "embedder": options.embedder}
+    settings = {"embedder": options.embedder, "preflight_budget_ms": LONGEST_BUDGET_MS}
+    with scratch_product(options.source, **settings) as product:
+        if isinstance(labelled, RecallSet):
+            entries = [*labelled.memories, *unrelated_entries(options.unrelated)]
+            scores = score_recall(product, entries, labelled.queries)
+            return report | {"kind": "recall", "entries": len(entries)} | scores
+        if options.unrelated:
+            raise BenchmarkError(f"--unrelated is for recall sets, and {options.set} is a topic set.")
+        scores = score_topics(product, labelled.sessions)
+        return report | {"kind": "topics", "sessions": len(labelled.sessions)} | scores
+
+
+def as_table(report):
+    """The report as text: a row for each contender in each project, in each kind of query, and overall."""
+    groups = {f"project {name}": scores for name, scores in report["projects"].items()}
+    if report["kind"] == "recall":
+        size = f"{report['entries']:,} entries"
+        groups |= {f"kind {name}": scores for name, scores in report["kinds"].items()}
+        groups["overall"] = report["overall"]
+    else:
+        size = f"{report['sessions']:,} sessions"
+        groups |= {"all pairs pooled": report["pooled"], "mean of projects": report["overall"]}
+    rows = [["", "", *report["overall"]["pi-memory"]]]
+    for group, contenders in groups.items():
+        rows += [[group, name, *map(as_cell, scores.values())] for name, scores in contenders.items()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [f"{report['set']}: {size}, embedder {report['embedder']}, source {report['source']}"]
+    for row in rows:
+        labels, figures = map(str.ljust, row[:2], widths), map(str.rjust, row[2:], widths[2:])
+        lines.append("  ".join([*labels, *figures]))
+    return "\n".join(lines)
+
+
+def as_cell(value):
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("set", type=Path, help="a recall set or a topic set")
+    parser.add_argument("--source", type=Path, default=THIS_CHECKOUT, help="the checkout to score")
+    parser.add_argument("--embedder", choices=("local", "hash"), default="local", help="hash: words alone")
+    parser.add_argument(
+        "--unrelated", type=int, default=0, metavar="N", help="also store N unrelated entries"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON value")
+    options = parser.parse_args()
+    try:
+        report = score(options)
+    except (BenchmarkError, OSError) as error:
+        sys.exit(str(error))
+    print(json.dumps(report, indent=1) if options.json else as_table(report))
+
+
+if __name__ == "__main__":
+    main()
