@@ -166,6 +166,12 @@ class Soak:
         for future in running:
             future.result()
 
+    def lasting_problems(self):
+        """What `status` reports, less the jobs that failed by the soak's own faults and hung helper."""
+        status = self.box.json("status")
+        expected = [job["message"] for job in status["failed_jobs"] if "That is a bug" not in job["message"]]
+        return [problem for problem in status["problems"] if not problem.endswith(tuple(expected))]
+
     def check(self):
         self.box.cli("stop")
         # A move between files that is killed half way leaves two copies, and the next consolidation one.
@@ -183,7 +189,7 @@ class Soak:
             "not in history": [
                 text for text in self.acknowledged if text not in on_record and "hand" not in text
             ],
-            "problems": self.box.json("status")["problems"],
+            "problems": self.lasting_problems(),
         }
 
 

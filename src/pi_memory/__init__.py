@@ -3,7 +3,7 @@
 from pi_memory._entries.history import Change
 from pi_memory._entries.model import Entry
 from pi_memory._errors import PiMemoryError
-from pi_memory._facade.memory import Match, Memory
+from pi_memory._memory import Match, Memory
 from pi_memory._version import __version__
 
 __all__ = ["Change", "Entry", "Match", "Memory", "PiMemoryError", "__version__"]

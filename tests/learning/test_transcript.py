@@ -67,7 +67,7 @@ def test_only_what_was_said_on_the_active_branch_is_read(folder, name, expected)
 
 
 def test_a_session_tells_its_folder_and_model(folder):
-    folder.run("import", SESSIONS / "plain.jsonl")
+    folder.run("import", SESSIONS / "plain.jsonl", openai_compat_model="")
     folder.terminal.env["PI_BIN"] = str(folder.home / "absent")
     assert "mock/mock-1" in folder.drain(openai_compat_model="").failures[0]
     folder.llm.default = export("Use pnpm.")

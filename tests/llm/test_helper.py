@@ -87,7 +87,7 @@ def test_a_named_model_comes_before_the_sessions(folder, server, settings, expec
 
 
 def test_there_is_no_helper_when_no_model_is_known(folder):
-    folder.run("import", folder.session("Words.").path)
+    folder.run("import", folder.session("Words.").path, openai_compat_model="")
     report = folder.drain(openai_compat_model="")
     assert (report.waiting, report.failed, spent_today(folder)["calls"]) == (1, 0, 0)
     assert "PI_MEMORY_HELPER_MODEL" in report.notes[0]

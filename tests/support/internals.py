@@ -18,8 +18,10 @@ from pi_memory._topics.gathered import Gathered
 from pi_memory._topics.ledger import Ledger
 from pi_memory._topics.topics import Topics
 from pi_memory._workspace.folder import GLOBAL, Folder
+from pi_memory._workspace.jobs import Jobs
 from pi_memory._workspace.project import Projects
 from pi_memory._workspace.settings import Settings
+from pi_memory._workspace.state import State
 
 
 class InProcessTracker:
@@ -33,7 +35,10 @@ class InProcessTracker:
         self.project = projects.find(sandbox.project)
         self.log = sandbox.agent_dir / "topic-memory.log"
         self.ledger = Ledger(self._folder, History(self._folder), projects, sandbox.agent_dir)
-        self.topics = Topics(self._folder, self.ledger, self._embedder, self.log)
+        self._state = State(self._folder)
+        self.topics = Topics(
+            self.ledger, self._embedder, self.log, self._state, Jobs(self._folder, self._state)
+        )
 
     def turn(self, prompt, reply="ok"):
         """Track a prompt and its reply, and return the prompt's topic."""
@@ -52,8 +57,11 @@ class InProcessTracker:
 
     def break_session_storage(self):
         """Make every attempt to save a session's topic fail."""
-        self._folder.create()
-        (self._folder.local / "topic-sessions").touch()
+        with self._state.transaction() as database:
+            database.execute(
+                "CREATE TRIGGER refuse BEFORE INSERT ON records WHEN new.kind = 'topic-sessions' "
+                "BEGIN SELECT raise(ABORT, 'no room'); END"
+            )
 
     def close(self):
         self.topics.close()
@@ -76,7 +84,9 @@ class InProcessIndex:
                 return super().embed(batch)
 
         folder, self._settings = Folder(memory_folder), Settings(reindex_debounce_ms=0)
-        self._index = Index(folder, Store(folder), RecordingEmbedder(), self._settings)
+        self._index = Index(
+            folder, Store(folder), RecordingEmbedder(), self._settings, Jobs(folder, State(folder))
+        )
 
     def rank(self, prompt):
         """Rank for a prompt, which leaves a backlog of more than a few entries to a thread."""

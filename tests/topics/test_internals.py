@@ -80,11 +80,11 @@ def test_a_prompt_with_half_a_surrogate_pair_is_masked_and_saved(tracker, termin
     assert topic.id in tracker.ledger.topics() and not files_holding(terminal.home, SECRET)
 
 
-def test_a_session_keeps_its_topic_when_that_cannot_be_saved(tracker):
+def test_a_session_keeps_its_topic_when_that_cannot_be_saved(tracker, terminal):
     tracker.break_session_storage()
     assert tracker.turn(*WEBHOOK).id == tracker.topics.active(tracker.SESSION).id
     tracker.topics.flush()
-    assert "was not saved" in tracker.log.read_text()
+    assert "Saving a session's topic failed" in terminal.cli("status").stdout
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The command line. Each command calls the facade, and prints its answer."""
+"""The command line. Each command calls one verb of `_actions`, and prints its answer."""
 
 import io
 import os
@@ -8,24 +8,25 @@ import sys
 import click
 
 from pi_memory._cli import entries, setup, topics, upkeep  # noqa: F401 - each adds its commands
-from pi_memory._cli.base import cli, warn
-from pi_memory._errors import describe
+from pi_memory._cli.base import Invocation, cli, warn
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit: with 1 and one line if it fails."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    run = Invocation()
     try:
         arguments = [os.fsencode(word).decode(errors="surrogateescape") for word in sys.argv[1:]]
         # A quoted text that begins with a dash is no option.
         arguments = [" " + word if re.match(r"-[^=]*\s", word) else word for word in arguments]
-        sys.exit(cli.main(arguments, "pi-memory", standalone_mode=False, windows_expand_args=False))
+        sys.exit(cli.main(arguments, "pi-memory", standalone_mode=False, windows_expand_args=False, obj=run))
     except click.Abort:
         warn("Cancelled.")
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "pi-memory"
         warn(f"{' '.join(error.format_message().split())} See `{command} --help`.")
     except Exception as error:
-        warn(describe(error))
+        run.report_error(error)
     sys.exit(1)

@@ -1,34 +1,67 @@
-"""What every command shares: the common options, the facade, and the ways to print."""
+"""What every command shares: the common options, the memory folder, and the ways to print."""
 
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import click
 import msgspec
 
-from pi_memory._facade.facade import Facade
+from pi_memory._actions.notices import standing_notices
+from pi_memory._errors import PiMemoryError, describe
+from pi_memory._safety.secrets import mask
 from pi_memory._safety.terminal import ACTIVE, printable
+from pi_memory._services import Caller, Services, open_here
 from pi_memory._version import __version__
+from pi_memory._workspace.log import echo_to_stderr
 
 
 @dataclass
-class Run:
-    """One run of the command line."""
+class Invocation:
+    """One run of the command line: its common options, and the memory folder that it opens."""
 
     agent_dir: str | None = None
     verbose: bool = False
     json: bool = False
+    quiet: bool = False
+    """The command reports the standing notices itself."""
 
-    def open(self, *, quiet: bool = False) -> Facade:
-        memory = click.get_current_context().with_resource(Facade(self.agent_dir))
-        warn(*(() if quiet else memory.notices()))
-        return memory
+    @property
+    def services(self) -> Services:
+        """The memory folder's services, which are closed when the command ends."""
+        return self._opened[0]
+
+    @property
+    def caller(self) -> Caller:
+        """This process: its project, its settings, and whether it is the user's or an agent's."""
+        return self._opened[1]
+
+    @cached_property
+    def _opened(self) -> tuple[Services, Caller]:
+        context = click.get_current_context()
+        if self.verbose:
+            context.with_resource(echo_to_stderr())
+        services, caller = open_here(self.agent_dir)
+        context.call_on_close(services.close)
+        if not self.quiet:
+            warn(*standing_notices(services, caller))
+        return services, caller
+
+    def report_error(self, error: Exception) -> None:
+        """Print an error as one line, after its traceback with --verbose. An unforeseen one is logged."""
+        if self.verbose:
+            click.echo(printable(mask("".join(traceback.format_exception(error)))), err=True, nl=False)
+        if "_opened" in vars(self) and not isinstance(error, PiMemoryError):
+            self.services.log.error("A command failed", exc_info=error)
+        warn(describe(error))
 
     def show(self, value: object, text: str | Callable[[], str]) -> None:
+        """Print `value` with --json, and else `text`, which may be a function if it is costly to make."""
         if self.json:
             encoded = json.dumps(msgspec.to_builtins(value), indent=2, ensure_ascii=False)
             click.echo(ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded))
@@ -36,48 +69,52 @@ class Run:
             click.echo(printable(text if isinstance(text, str) else text()))
 
     def progress(self, line: str) -> None:
+        """Report progress on standard error, if a person is likely to be watching."""
         if self.verbose or sys.stderr.isatty():
             click.echo(printable(line), err=True)
 
 
-pass_run = click.make_pass_decorator(Run, ensure=True)
+pass_run = click.make_pass_decorator(Invocation, ensure=True)
 
 
 def warn(*lines: str) -> None:
+    """Print lines on standard error."""
     for line in lines:
         click.echo(f"pi-memory: {printable(line)}", err=True)
 
 
 def fail_on(failures: Iterable[str]) -> None:
-    """After the report of a job that failed in part."""
+    """Exit with 1 if there are any. For a job that failed in part, after its report."""
     if failures := list(dict.fromkeys(failures)):
         warn(*failures)
         sys.exit(1)
 
 
 def as_path(context: click.Context, _: click.Parameter, value: str | None) -> str | None:
-    """Arguments are read as UTF-8 whatever the locale; a path must be in the file system's own spelling."""
+    """Turn a path argument back into the file system's own spelling: arguments are read as UTF-8."""
     return value and os.fsdecode(value.encode(errors="surrogateescape"))
 
 
-def _common() -> list[click.Parameter]:
+def _common_options() -> list[click.Parameter]:
     def keep(context: click.Context, option: click.Parameter, value: Any) -> None:
         if value:
             value = as_path(context, option, value) if option.name == "agent_dir" else value
-            setattr(context.ensure_object(Run), option.name or "", value)
+            setattr(context.ensure_object(Invocation), option.name or "", value)
 
     shared: dict[str, Any] = {"expose_value": False, "callback": keep}
     return [
         click.Option(["--agent-dir"], metavar="PATH", help="The memory folder.", **shared),
-        click.Option(["--verbose", "-v"], is_flag=True, help="Report progress.", **shared),
+        click.Option(["--verbose", "-v"], is_flag=True, help="Show progress and tracebacks.", **shared),
         click.Option(["--json"], is_flag=True, help="Print one JSON value.", **shared),
     ]
 
 
 class _Command(click.Command):
+    """A command that takes the common options too, so that they may stand before or after its name."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.params += _common()
+        self.params += _common_options()
 
 
 class _Group(_Command, click.Group):

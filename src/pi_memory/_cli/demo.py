@@ -11,8 +11,8 @@ import click
 
 from pi_memory._embedding import fetch_model
 from pi_memory._errors import PiMemoryError
-from pi_memory._facade.memory import Memory
-from pi_memory._sidecar.client import Line
+from pi_memory._memory import Memory
+from pi_memory._sidecar.client import SidecarClient
 
 _FACTS = {
     "Preferences": ["Use pnpm to install packages, never npm or yarn", "提交信息一律用英文写，不超过一行"],
@@ -31,6 +31,7 @@ _PROMPTS = [
 
 
 def show_demo() -> None:
+    """Save some facts in a scratch folder, and print what each of some prompts would be given."""
     embedder = "local"
     try:
         fetch_model(progress=True)
@@ -59,7 +60,7 @@ def _prompt(cwd: str) -> None:
     command = [sys.executable, "-P", "-m", "pi_memory", "serve", "--stdio"]
     with subprocess.Popen(command, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as sidecar:
         assert sidecar.stdin and sidecar.stdout
-        line = Line(sidecar.stdout, sidecar.stdin)
+        line = SidecarClient(sidecar.stdout, sidecar.stdin)
         line.ask("reindex")
         for number, prompt in enumerate(_PROMPTS):
             message = line.ask("preflight", session=f"demo-{number}", cwd=cwd, prompt=prompt)["message"]

@@ -8,12 +8,14 @@ from typing import get_args
 import click
 import msgspec
 
-from pi_memory._cli.base import Run, as_path, cli, pass_run, warn
+from pi_memory._actions import entries, purge, recall, review, transfer, undo, why
+from pi_memory._actions.notices import standing_notices
+from pi_memory._actions.review import Verdict
+from pi_memory._actions.transfer import as_json
+from pi_memory._cli.base import Invocation, as_path, cli, pass_run, warn
 from pi_memory._entries.model import Entry
 from pi_memory._entries.review import Outcome
 from pi_memory._errors import PiMemoryError
-from pi_memory._facade.reviewing import Verdict
-from pi_memory._facade.transfer import as_json
 from pi_memory._recall.render import brief
 from pi_memory._sidecar import client
 from pi_memory._sidecar.frames import MAX_FRAME_BYTES
@@ -38,7 +40,7 @@ def _text(given: str) -> str:
     return sys.stdin.buffer.read(MAX_FRAME_BYTES).decode("utf-8-sig", errors="surrogateescape")
 
 
-def _show(run: Run, outcome: Outcome) -> None:
+def _show(run: Invocation, outcome: Outcome) -> None:
     run.show(
         as_json(outcome.entry) | {"status": outcome.status, "masked": outcome.masked}, words.outcome(outcome)
     )
@@ -51,11 +53,15 @@ def _show(run: Run, outcome: Outcome) -> None:
 @project_option
 @click.option("--replaces", metavar="ID", help="The entry that this corrects.")
 @pass_run
-def remember(
-    run: Run, text: str, section: str | None, everywhere: bool, here: bool, replaces: str | None
+def remember_command(
+    run: Invocation, text: str, section: str | None, everywhere: bool, here: bool, replaces: str | None
 ) -> None:
     """Save a fact; `-` reads it from standard input."""
-    _show(run, run.open().save(_text(text), section, _scope(everywhere, here), replaces))
+    scope = _scope(everywhere, here)
+    outcome = entries.remember(
+        run.services, run.caller, _text(text), section=section, scope=scope, replaces=replaces
+    )
+    _show(run, outcome)
 
 
 @cli.command()
@@ -66,8 +72,8 @@ def remember(
 @project_option
 @click.option("--done/--open", default=None, help="Tick a todo off, or open it again.")
 @pass_run
-def edit(
-    run: Run,
+def edit_command(
+    run: Invocation,
     entry_id: str,
     text: str | None,
     section: str | None,
@@ -80,43 +86,45 @@ def edit(
     if (text, section, scope, done) == (None,) * 4:
         raise click.UsageError("Give a new text, or an option that says what to change.")
     new = text and _text(text)
-    _show(run, run.open().change(entry_id, new, section=section, scope=scope, done=done))
+    _show(run, entries.edit(run.services, run.caller, entry_id, new, section=section, scope=scope, done=done))
 
 
 @cli.command()
 @click.argument("entry_id", metavar="ID")
-@click.option("--purge", is_flag=True, help="Also erase it from history, index and logs. No undo.")
+@click.option("--purge", "erase", is_flag=True, help="Also erase it from history, index and logs. No undo.")
 @pass_run
-def forget(run: Run, entry_id: str, purge: bool) -> None:
+def forget_command(run: Invocation, entry_id: str, erase: bool) -> None:
     """Remove an entry, and keep it from being learned again."""
-    memory = run.open()
-    if not purge:
-        return _show(run, memory.drop(entry_id))
-    entry = memory.forget(entry_id, purge=True)
+    if not erase:
+        return _show(run, entries.forget(run.services, run.caller, entry_id))
+    entry = purge.purge(run.services, run.caller, entry_id)
     return run.show(as_json(entry) | {"note": words.PURGE_LIMITS}, words.purged(entry))
 
 
 @cli.command("list")
 @click.option("--all", "everywhere", is_flag=True, help="Those of every project.")
 @pass_run
-def list_(run: Run, everywhere: bool) -> None:
+def list_command(run: Invocation, everywhere: bool) -> None:
     """List the entries seen from here."""
-    entries = run.open().entries(everywhere=everywhere)
-    run.show(list(map(as_json, entries)) if run.json else None, lambda: words.listing(entries))
+    found = entries.list_entries(run.services, run.caller, everywhere=everywhere)
+    run.show(list(map(as_json, found)) if run.json else None, lambda: words.listing(found))
 
 
-def _rank(run: Run, query: str, limit: int | None, least: float | None) -> None:
-    """A running sidecar has the model loaded, and its embedder is the folder's."""
-    memory, query = run.open(), query.encode(errors="replace").decode()
-    with client.running(memory.folder) as line:
-        if line:
-            asked = {"query": query, "top_k": limit, "min_relevance": least, "wait": True}
-            reply = line.ask("query", **asked, **client.origin())
+def _show_matches(run: Invocation, query: str, limit: int | None, min_relevance: float | None) -> None:
+    """Ask a running sidecar if there is one: it has the model loaded, and its embedder is the folder's."""
+    services, caller, query = run.services, run.caller, query.encode(errors="replace").decode()
+    with client.running(services.folder) as sidecar:
+        if sidecar:
+            asked = {"query": query, "top_k": limit, "min_relevance": min_relevance, "wait": True}
+            reply = sidecar.ask("query", **asked, **client.origin())
             found = [(msgspec.convert(r["entry"], Entry), r["relevance"]) for r in reply["results"]]
-            warn(*(notice for notice in reply["notices"] if notice not in memory.notices()))
+            warn(*(notice for notice in reply["notices"] if notice not in standing_notices(services, caller)))
         else:
-            found = [(m.entry, m.relevance) for m in memory.matches(query, limit, least, wait=True)]
-            warn(*memory.troubles())
+            matches = recall.recall(
+                services, caller, query, limit=limit, min_relevance=min_relevance, wait=True
+            )
+            found = [(match.entry, match.relevance) for match in matches]
+            warn(*recall.recall_problems(services, caller))
     lines = [f"{relevance:.2f}  {words.line(entry)}  ({words.place(entry)})" for entry, relevance in found]
     rows = [as_json(entry) | {"relevance": relevance} for entry, relevance in found]
     run.show(rows, "\n".join(lines) or "Nothing relevant.")
@@ -126,27 +134,26 @@ def _rank(run: Run, query: str, limit: int | None, least: float | None) -> None:
 @click.argument("prompt", nargs=-1, required=True)
 @click.option("--limit", type=int, metavar="K", help="At most K; else PI_MEMORY_TOP_K.")
 @pass_run
-def recall(run: Run, prompt: tuple[str, ...], limit: int | None) -> None:
+def recall_command(run: Invocation, prompt: tuple[str, ...], limit: int | None) -> None:
     """Show what passes the relevance threshold for a prompt."""
-    _rank(run, _text(" ".join(prompt)), limit, None)
+    _show_matches(run, _text(" ".join(prompt)), limit, None)
 
 
 @cli.command()
 @click.argument("query", nargs=-1, required=True)
 @click.option("--limit", type=int, metavar="K", default=10, help="At most K; else 10.")
 @pass_run
-def search(run: Run, query: tuple[str, ...], limit: int) -> None:
+def search_command(run: Invocation, query: tuple[str, ...], limit: int) -> None:
     """Show the nearest entries, without the threshold."""
-    _rank(run, _text(" ".join(query)), limit, 0)
+    _show_matches(run, _text(" ".join(query)), limit, 0)
 
 
 @cli.command()
 @click.argument("prompt", nargs=-1)
 @pass_run
-def why(run: Run, prompt: tuple[str, ...]) -> None:
+def why_command(run: Invocation, prompt: tuple[str, ...]) -> None:
     """Explain this project's last turn, or a trial prompt."""
-    memory = run.open()
-    turn = memory.trial(_text(" ".join(prompt)), wait=True) if prompt else memory.last_turn()
+    turn = why.why(run.services, run.caller, _text(" ".join(prompt)) if prompt else None, wait=True)
     run.show(turn, reports.trace(turn))
 
 
@@ -154,9 +161,9 @@ def why(run: Run, prompt: tuple[str, ...]) -> None:
 @click.argument("id_", metavar="[ID]", required=False)
 @click.option("--all", "whole", is_flag=True, help="All of it, not the latest; --json always gives all.")
 @pass_run
-def history(run: Run, id_: str | None, whole: bool) -> None:
+def history_command(run: Invocation, id_: str | None, whole: bool) -> None:
     """Show who changed what: all, or one entry, topic or step."""
-    changes = run.open().history(id_)
+    changes = undo.history(run.services, run.caller, id_)
     shown = changes if whole or id_ else [c for c in changes if c.who != "tracker"][-_HISTORY_SHOWN:]
     run.show(changes, lambda: words.history(shown))
 
@@ -164,9 +171,9 @@ def history(run: Run, id_: str | None, whole: bool) -> None:
 @cli.command()
 @click.argument("step", required=False)
 @pass_run
-def undo(run: Run, step: str | None) -> None:
+def undo_command(run: Invocation, step: str | None) -> None:
     """Take back the last step or a named one, and keep later edits."""
-    undone = run.open().take_back(step)
+    undone = undo.undo(run.services, run.caller, step)
     run.show(undone, words.undone(undone))
 
 
@@ -175,11 +182,10 @@ def undo(run: Run, step: str | None) -> None:
 @click.argument("ids", nargs=-1)
 @click.option("--all", "every", is_flag=True, help="Everything that waits.")
 @pass_run
-def review(run: Run, verdict: Verdict | None, ids: tuple[str, ...], every: bool) -> None:
+def review_command(run: Invocation, verdict: Verdict | None, ids: tuple[str, ...], every: bool) -> None:
     """List the changes that wait for you, or approve or reject some."""
-    memory = run.open()
     if not verdict:
-        waiting = memory.waiting()
+        waiting = review.waiting(run.services, run.caller)
         advice = (
             "Next: `pi-memory review approve|reject|keep-both ID`."
             if waiting
@@ -188,8 +194,8 @@ def review(run: Run, verdict: Verdict | None, ids: tuple[str, ...], every: bool)
         return run.show(waiting, "\n".join([*map(words.proposal, waiting), advice]))
     if bool(ids) == every:
         raise click.UsageError("Give ids, or --all.")
-    chosen = ids or [proposal.id for proposal in memory.waiting()]
-    decided = [memory.decide(id_, verdict) for id_ in chosen]
+    chosen = ids or [proposal.id for proposal in review.waiting(run.services, run.caller)]
+    decided = [review.decide(run.services, run.caller, id_, verdict) for id_ in chosen]
     said = "Rejected" if verdict == "reject" else "Approved"
     lines = [f"{said} {proposal.action}: {brief(proposal.entry.text)}" for proposal in decided]
     return run.show(decided, "\n".join(lines) or "Nothing waits for review.")
@@ -197,10 +203,10 @@ def review(run: Run, verdict: Verdict | None, ids: tuple[str, ...], every: bool)
 
 @cli.command()
 @pass_run
-def export(run: Run) -> None:
+def export_command(run: Invocation) -> None:
     """Print every entry and topic as JSON."""
     run.json = True
-    run.show(run.open().export(), "")
+    run.show(transfer.export(run.services, run.caller), "")
 
 
 @cli.command("import")
@@ -210,10 +216,13 @@ def export(run: Run) -> None:
 @project_option
 @click.option("--dry-run", is_flag=True, help="Only report.")
 @pass_run
-def import_(run: Run, path: str, section: str | None, everywhere: bool, here: bool, dry_run: bool) -> None:
+def import_command(
+    run: Invocation, path: str, section: str | None, everywhere: bool, here: bool, dry_run: bool
+) -> None:
     """Take in an export, a Markdown list, or Pi session files."""
-    report = run.open().import_(Path(os.path.expanduser(path)), section, _scope(everywhere, here), dry_run)
+    source, scope = Path(os.path.expanduser(path)), _scope(everywhere, here)
+    report = transfer.import_(run.services, run.caller, source, section=section, scope=scope, dry_run=dry_run)
     if report.refused and not (report.entries or report.topics or report.repeats or report.review):
-        more = f" (and {len(report.refused) - 1:,} more)" * (len(report.refused) > 1)
+        more = f" (and {len(report.refused) - 1:,} more)" if len(report.refused) > 1 else ""
         raise PiMemoryError(report.refused[0] + more)
     run.show(report, "\n".join([reports.imported(report, dry_run), *report.refused]))

@@ -5,7 +5,8 @@ import sys
 
 import click
 
-from pi_memory._cli.base import Run, cli, pass_run, warn
+from pi_memory._actions import recall, setup
+from pi_memory._cli.base import Invocation, cli, pass_run, warn
 from pi_memory._errors import PiMemoryError
 from pi_memory._sidecar import client
 from pi_memory._wording import reports
@@ -13,7 +14,7 @@ from pi_memory._wording.entries import count
 
 
 @cli.command()
-def demo() -> None:
+def demo_command() -> None:
     """Show recall at work, in a scratch folder. Needs no key and no Pi."""
     from pi_memory._cli.demo import show_demo
 
@@ -22,60 +23,66 @@ def demo() -> None:
 
 @cli.command()
 @pass_run
-def install(run: Run) -> None:
+def install_command(run: Invocation) -> None:
     """Register the extension with Pi, and fetch the embedding model."""
-    said = run.open().install(progress=not run.json)
+    said = setup.install(run.services, run.caller, progress=not run.json)
     run.show(said, "\n".join(said))
 
 
 @cli.command()
 @pass_run
-def uninstall(run: Run) -> None:
+def uninstall_command(run: Invocation) -> None:
     """Take the extension out of Pi. Your memory stays."""
-    memory = run.open()
-    said = memory.uninstall()
-    client.stop(memory.folder)
+    said = setup.uninstall(run.services, run.caller)
+    client.stop(run.services.folder)
     run.show(said, "\n".join(said))
 
 
 @cli.command()
 @pass_run
-def init(run: Run) -> None:
+def init_command(run: Invocation) -> None:
     """Create the global workspace and this project's. Overwrites nothing."""
-    paths = list(map(str, run.open().init()))
+    paths = list(map(str, setup.init(run.services, run.caller)))
     run.show(paths, "\n".join(f"Ready: {path}" for path in paths))
 
 
 @cli.command()
 @pass_run
-def status(run: Run) -> None:
+def status_command(run: Invocation) -> None:
     """Show the state of memory, and what is wrong with it."""
-    state = run.open(quiet=True).status()
-    run.show(state, "\n".join([*reports.status(state), *(f"Problem: {line}" for line in state.problems)]))
+    from pi_memory._actions.status import status
+
+    run.quiet = True
+    state = status(run.services, run.caller)
+    lines = [*reports.status(state), *(f"Problem: {line}" for line in state.problems)]
+    if run.verbose:
+        lines += [f"\n{failure.job}:\n{failure.traceback.rstrip()}" for failure in state.failed_jobs]
+    run.show(state, "\n".join(lines))
 
 
 @cli.command()
 @pass_run
-def reindex(run: Run) -> None:
+def reindex_command(run: Invocation) -> None:
     """Give every entry its vector, with the embedder that the settings name."""
-    memory = run.open()
-    with client.running(memory.folder) as line:
-        if line:
-            indexed = line.ask("reindex", **client.origin())["indexed"]
+    with client.running(run.services.folder) as sidecar:
+        if sidecar:
+            indexed = sidecar.ask("reindex", **client.origin())["indexed"]
         else:
-            indexed = memory.reindex_with(lambda done, total: run.progress(f"Embedded {done:,} of {total:,}"))
+            indexed = recall.reindex(
+                run.services, run.caller, lambda done, total: run.progress(f"Embedded {done:,} of {total:,}")
+            )
     run.show({"indexed": indexed}, f"Indexed {count(indexed, 'entry', 'entries')}.")
 
 
 @cli.command()
 @click.option("--stdio", is_flag=True, help="Serve one client on standard input and output.")
 @pass_run
-def serve(run: Run, stdio: bool) -> None:
+def serve_command(run: Invocation, stdio: bool) -> None:
     """Run the sidecar in the foreground. Pi does this by itself."""
     from pi_memory._sidecar import server
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its spare threads would spin on the embedder's core
-    settings = run.open().settings
+    settings = run.caller.settings
     if stdio:
         server.serve_stdio(settings)
     elif not server.serve(settings):
@@ -85,15 +92,15 @@ def serve(run: Run, stdio: bool) -> None:
 
 @cli.command()
 @pass_run
-def stop(run: Run) -> None:
+def stop_command(run: Invocation) -> None:
     """End the sidecar."""
-    stopped = client.stop(run.open().folder)
+    stopped = client.stop(run.services.folder)
     run.show({"stopped": stopped}, "Stopped the sidecar." if stopped else "No sidecar is running.")
 
 
 @cli.command()
 @pass_run
-def mcp(run: Run) -> None:
+def mcp_command(run: Invocation) -> None:
     """Serve the agent's tools to an MCP client, on standard input and output."""
     try:
         from pi_memory._mcp import serve
@@ -101,4 +108,4 @@ def mcp(run: Run) -> None:
         raise PiMemoryError(
             f'MCP support is an extra. Run: {sys.executable} -m pip install "mcp>=2.4,<3"'
         ) from None
-    serve(run.open().tools())
+    serve(run.services, run.caller)

@@ -1,181 +1,168 @@
-"""`pi-memory topics`."""
+"""The commands under `pi-memory topics`, which list and edit the ledger."""
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
-from pi_memory._cli.base import Run, cli, pass_run
+from pi_memory._actions import topics
+from pi_memory._cli.base import Invocation, cli, pass_run
 from pi_memory._errors import PiMemoryError
+from pi_memory._topics.model import Topic
 from pi_memory._wording.entries import count
-
-if TYPE_CHECKING:
-    from pi_memory._topics.model import Topic
+from pi_memory._wording.topics import details, line, lineage, settings
 
 id_argument = click.argument("id_", metavar="ID")
 text_argument = click.argument("text")
 all_option = click.option("--all", "everywhere", is_flag=True, help="Those of every project.")
 
 
-def _show(run: Run, topic: "Topic", said: str) -> None:
-    from pi_memory._wording.topics import line
-
+def _show(run: Invocation, topic: Topic, said: str) -> None:
     run.show(topic.as_dict(), f"{said}: {line(topic)}")
 
 
-@cli.group(invoke_without_command=True)
+@cli.group("topics", invoke_without_command=True)
 @click.pass_context
-def topics(context: click.Context) -> None:
+def topics_group(context: click.Context) -> None:
     """List and edit the ledger of work topics."""
     if not context.invoked_subcommand:
-        context.invoke(list_)
+        context.invoke(list_command)
 
 
-@topics.command("list")
+@topics_group.command("list")
 @click.argument("words", metavar="[FILTER]", nargs=-1)
 @all_option
 @pass_run
-def list_(run: Run, words: tuple[str, ...] | None, everywhere: bool) -> None:
+def list_command(run: Invocation, words: tuple[str, ...] | None, everywhere: bool) -> None:
     """List topics, open ones first. A filter is words, or tag:x."""
-    from pi_memory._wording.topics import line
-
-    found = run.open().topics.listed(" ".join(words or ()), everywhere=everywhere)
+    found = topics.list_topics(run.services, run.caller, " ".join(words or ()), everywhere=everywhere)
     run.show([topic.as_dict() for topic in found], "\n".join(map(line, found)) or "No topics.")
 
 
-@topics.command()
+@topics_group.command()
 @all_option
 @pass_run
-def tree(run: Run, everywhere: bool) -> None:
+def tree_command(run: Invocation, everywhere: bool) -> None:
     """Draw which topic grew out of which."""
-    from pi_memory._wording.topics import lineage
-
-    found = run.open().topics.listed(everywhere=everywhere)
+    found = topics.list_topics(run.services, run.caller, everywhere=everywhere)
     run.show([topic.as_dict() for topic in found], lineage(found) or "No topics.")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @pass_run
-def show(run: Run, id_: str) -> None:
+def show_command(run: Invocation, id_: str) -> None:
     """Show one topic."""
-    from pi_memory._wording.topics import details
-
-    desk = run.open().topics
-    topic = desk.find(id_)
-    run.show(topic.as_dict(), details(topic, desk.titles()))
+    topic = topics.find(run.services, run.caller, id_)
+    run.show(topic.as_dict(), details(topic, topics.titles(run.services)))
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @pass_run
-def switch(run: Run, id_: str) -> None:
+def switch_command(run: Invocation, id_: str) -> None:
     """Make it the topic of the project's last session, and the one that "continue" resumes."""
-    _show(run, run.open().topics.switch(id_), "Switched to")
+    _show(run, topics.switch(run.services, run.caller, id_), "Switched to")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @text_argument
 @pass_run
-def rename(run: Run, id_: str, text: str) -> None:
+def rename_command(run: Invocation, id_: str, text: str) -> None:
     """Give it a new title."""
-    _show(run, run.open().topics.rename(id_, text), "Renamed")
+    _show(run, topics.rename(run.services, run.caller, id_, text), "Renamed")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @click.argument("status")
 @pass_run
-def status(run: Run, id_: str, status: str) -> None:
+def status_command(run: Invocation, id_: str, status: str) -> None:
     """Set its status: in_progress, blocked, done or dropped."""
-    _show(run, run.open().topics.set_status(id_, status), "Status set")
+    _show(run, topics.set_status(run.services, run.caller, id_, status), "Status set")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @text_argument
 @pass_run
-def decide(run: Run, id_: str, text: str) -> None:
+def decide_command(run: Invocation, id_: str, text: str) -> None:
     """Add a decision."""
-    _show(run, run.open().topics.add_decision(id_, text), "Decision added")
+    _show(run, topics.add_decision(run.services, run.caller, id_, text), "Decision added")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @text_argument
 @pass_run
-def outcome(run: Run, id_: str, text: str) -> None:
+def outcome_command(run: Invocation, id_: str, text: str) -> None:
     """Set its outcome; an empty text clears it."""
-    _show(run, run.open().topics.set_outcome(id_, text), "Outcome set")
+    _show(run, topics.set_outcome(run.services, run.caller, id_, text), "Outcome set")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @click.argument("tags", nargs=-1)
 @pass_run
-def tag(run: Run, id_: str, tags: tuple[str, ...]) -> None:
+def tag_command(run: Invocation, id_: str, tags: tuple[str, ...]) -> None:
     """Set its tags, up to three."""
-    _show(run, run.open().topics.set_tags(id_, tags), "Tags set")
+    _show(run, topics.set_tags(run.services, run.caller, id_, tags), "Tags set")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @click.argument("other")
 @pass_run
-def link(run: Run, id_: str, other: str) -> None:
+def link_command(run: Invocation, id_: str, other: str) -> None:
     """Link two topics, both ways."""
-    _show(run, run.open().topics.link(id_, other), "Linked")
+    _show(run, topics.link(run.services, run.caller, id_, other), "Linked")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @click.argument("other")
 @pass_run
-def unlink(run: Run, id_: str, other: str) -> None:
+def unlink_command(run: Invocation, id_: str, other: str) -> None:
     """Remove a link."""
-    _show(run, run.open().topics.unlink(id_, other), "Unlinked")
+    _show(run, topics.unlink(run.services, run.caller, id_, other), "Unlinked")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @click.argument("into")
 @pass_run
-def merge(run: Run, id_: str, into: str) -> None:
+def merge_command(run: Invocation, id_: str, into: str) -> None:
     """Fold the first topic into the second."""
-    _show(run, run.open().topics.merge(id_, into), "Merged into")
+    _show(run, topics.merge(run.services, run.caller, id_, into), "Merged into")
 
 
-@topics.command()
+@topics_group.command()
 @id_argument
 @pass_run
-def delete(run: Run, id_: str) -> None:
+def delete_command(run: Invocation, id_: str) -> None:
     """Delete a topic, and every reference to it."""
-    _show(run, run.open().topics.delete(id_), "Deleted")
+    _show(run, topics.delete(run.services, run.caller, id_), "Deleted")
 
 
-@topics.command()
+@topics_group.command()
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @pass_run
-def clear(run: Run, yes: bool) -> None:
+def clear_command(run: Invocation, yes: bool) -> None:
     """Delete the topics of every project. The settings stay."""
     if not yes:
         if not sys.stdin.isatty():
             raise PiMemoryError("That deletes the topics of every project. Add --yes to go ahead.")
         click.confirm("Delete the topics of every project?", abort=True, err=True)
         click.confirm("Really delete them all?", abort=True, err=True)
-    deleted = run.open().topics.clear()
+    deleted = topics.clear(run.services, run.caller)
     run.show({"deleted": deleted}, f"Deleted {count(deleted, 'topic')}. `pi-memory undo` brings them back.")
 
 
-@topics.command()
+@topics_group.command()
 @click.argument("name", required=False)
 @click.argument("value", default="")
 @pass_run
-def config(run: Run, name: str | None, value: str) -> None:
+def config_command(run: Invocation, name: str | None, value: str) -> None:
     """Show the topic settings, or change one."""
-    from pi_memory._wording.topics import settings
-
-    desk = run.open().topics
-    values = desk.configure(name, value) if name else desk.settings()
+    values = topics.configure(run.services, run.caller, name, value)
     run.show(values, "\n".join(settings(values)))

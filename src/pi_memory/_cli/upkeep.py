@@ -2,7 +2,9 @@
 
 import click
 
-from pi_memory._cli.base import Run, as_path, cli, fail_on, pass_run
+from pi_memory._actions import upkeep
+from pi_memory._cli.base import Invocation, as_path, cli, fail_on, pass_run
+from pi_memory._learning.report import RunOptions
 from pi_memory._wording import reports
 
 force_option = click.option("--force", is_flag=True, help="Consolidate in full, due or not.")
@@ -11,24 +13,32 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Change nothing; s
 kind_option = click.option("--kind", help="launchd, systemd, cron or windows; else this system's.")
 
 
+def _options(run: Invocation, force: bool, cron: bool, dry_run: bool) -> RunOptions:
+    return RunOptions(
+        started_by="schedule" if cron else "user", force=force, dry_run=dry_run, progress=run.progress
+    )
+
+
 @cli.command()
 @force_option
 @cron_option
 @dry_run_option
 @pass_run
-def consolidate(run: Run, force: bool, cron: bool, dry_run: bool) -> None:
+def consolidate_command(run: Invocation, force: bool, cron: bool, dry_run: bool) -> None:
     """Merge repeats and retire what is outdated, if that is due."""
-    done = run.open().upkeep(run.progress).consolidate(force=force, cron=cron, dry_run=dry_run)
+    done = upkeep.consolidate(run.services, run.caller, _options(run, force, cron, dry_run))
     run.show(done, reports.consolidation(done, dry_run))
     fail_on(done.failures)
 
 
 @cli.command("drain-shutdown-queue")
 @dry_run_option
+@click.option("--reassign", is_flag=True, help="Use your helper model even for sessions that named another.")
 @pass_run
-def drain(run: Run, dry_run: bool) -> None:
+def drain_command(run: Invocation, dry_run: bool, reassign: bool) -> None:
     """Learn from every queued session, now."""
-    done = run.open().upkeep(run.progress).drain(cron=False, dry_run=dry_run)
+    options = RunOptions(dry_run=dry_run, reassign=reassign, progress=run.progress)
+    done = upkeep.drain(run.services, run.caller, options)
     run.show(done, reports.drain(done, dry_run))
     fail_on(done.failures)
 
@@ -38,9 +48,9 @@ def drain(run: Run, dry_run: bool) -> None:
 @cron_option
 @dry_run_option
 @pass_run
-def maintenance(run: Run, force: bool, cron: bool, dry_run: bool) -> None:
+def maintenance_command(run: Invocation, force: bool, cron: bool, dry_run: bool) -> None:
     """Drain, consolidate, and sync if that is set up."""
-    done = run.open().upkeep(run.progress).maintenance(force=force, cron=cron, dry_run=dry_run)
+    done = upkeep.maintenance(run.services, run.caller, _options(run, force, cron, dry_run))
     parts = [
         reports.drain(done.drain, dry_run) if done.drain else "",
         reports.consolidation(done.consolidate, dry_run) if done.consolidate else "",
@@ -59,9 +69,9 @@ def scheduler() -> None:
 @dry_run_option
 @kind_option
 @pass_run
-def schedule(run: Run, dry_run: bool, kind: str | None) -> None:
+def schedule_command(run: Invocation, dry_run: bool, kind: str | None) -> None:
     """Install or update the daily job."""
-    said = run.open().upkeep().schedule(remove=False, dry_run=dry_run, kind=kind)
+    said = upkeep.schedule(run.services, run.caller, remove=False, dry_run=dry_run, kind=kind)
     run.show({"message": said}, said)
 
 
@@ -69,26 +79,26 @@ def schedule(run: Run, dry_run: bool, kind: str | None) -> None:
 @dry_run_option
 @kind_option
 @pass_run
-def remove(run: Run, dry_run: bool, kind: str | None) -> None:
+def remove_command(run: Invocation, dry_run: bool, kind: str | None) -> None:
     """Remove the daily job."""
-    said = run.open().upkeep().schedule(remove=True, dry_run=dry_run, kind=kind)
+    said = upkeep.schedule(run.services, run.caller, remove=True, dry_run=dry_run, kind=kind)
     run.show({"message": said}, said)
 
 
 @cli.group(invoke_without_command=True)
 @click.option("--force", is_flag=True, help="Pass on the loss of a whole file that was deleted here.")
 @pass_run
-def sync(run: Run, force: bool) -> None:
+def sync(run: Invocation, force: bool) -> None:
     """Exchange memory with your other machines, through git."""
     if not click.get_current_context().invoked_subcommand:
-        done = run.open().upkeep().sync(force=force)
+        done = upkeep.sync(run.services, run.caller, force=force)
         run.show(done, reports.sync(done))
 
 
 @sync.command("init")
 @click.argument("url", callback=as_path)
 @pass_run
-def join(run: Run, url: str) -> None:
+def join_command(run: Invocation, url: str) -> None:
     """Join a git remote, empty or in use, keeping what both sides hold."""
-    done = run.open().upkeep().sync(url)
+    done = upkeep.sync(run.services, run.caller, url)
     run.show(done, reports.sync(done))

@@ -11,93 +11,100 @@ from pathlib import Path
 from pi_memory._entries.model import Entry
 from pi_memory._entries.review import Review
 from pi_memory._entries.store import Store
-from pi_memory._errors import describe
-from pi_memory._learning import due, operations, prompts, tidy
-from pi_memory._learning.intake import ALIKE, Parts
-from pi_memory._learning.marks import Marks, digest
+from pi_memory._errors import HelperError, describe
+from pi_memory._learning import due, operations, prompts, sessions, tidy
+from pi_memory._learning.intake import ALIKE, complete_index
 from pi_memory._learning.operations import Group, Operation
-from pi_memory._learning.queue import Queued, helper_for, settings_for
-from pi_memory._learning.report import Consolidation, Run
-from pi_memory._llm import Helper, HelperError, LimitReached, estimate_tokens
+from pi_memory._learning.report import Consolidation, RunOptions
+from pi_memory._learning.routing import KeyMissing, caller_for_job
+from pi_memory._llm import estimate_tokens
+from pi_memory._llm.helper import Helper
+from pi_memory._llm.spend import LimitReached
 from pi_memory._safety.secrets import mask
+from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.settings import Settings
+from pi_memory._workspace.state import digest
 
+JOB = "Tidying memory"
 MAX_GROUPED_CHARS = 2000
 _NEIGHBOURS = 4
 _CALL_TOKENS = 2500
+_EXAMINED_KEPT = 1_000_000
 
 
-class Consolidate:
-    """One run. Hold the maintenance lock."""
+class Consolidator:
+    """One consolidation of every scope, started by `starter`. Hold the maintenance lock while it runs."""
 
-    def __init__(
-        self, parts: Parts, settings: Settings, latest: Mapping[str, Queued], run: Run, force: bool
-    ) -> None:
-        self._parts, self._settings, self._latest = parts, settings, latest
-        self._run, self._force = run, force
-        self._store, self._folder = parts.store, parts.store.folder
-        self._examined = Marks(self._folder.local / "examined")
-        self._seen: set[str] = set()
-        self._asked: dict[str, tuple[list[Operation], Settings]] = {}
-        self._failed: dict[str, str] = {}
+    def __init__(self, services: Services, starter: Caller, options: RunOptions) -> None:
+        self._services, self._starter, self._options = services, starter, options
+        self._store, self._folder = services.store, services.folder
+        self._examined = services.state.records("examined", bool, keep=_EXAMINED_KEPT)
+        """The entries that a model has looked at, each in the wording that it saw."""
+        self._newly_examined: set[str] = set()
+        self._operations: dict[str, tuple[list[Operation], Settings]] = {}
+        """By scope: what the model asked for, and the settings under which to apply it."""
+        self._helper_errors: dict[str, str] = {}
         self._notes: list[str] = []
         self._unfinished = False
 
-    def all(self) -> Consolidation:
+    def run(self) -> Consolidation:
+        """Ask about each scope, then apply the answers and the plain rules together."""
         store = self._store
-        if not self._run.dry:
-            due.begin(self._folder)
+        if not self._options.dry_run:
+            due.record_start(self._services)
         problems = store.problems(store.scopes())
         scopes = [scope for scope in store.scopes() if not store.problems([scope])]
         before, stale = store.entries(scopes), tidy.stale_todos(store, scopes)
         for scope in scopes:
-            self._consult(scope, stale)
+            self._ask_about_scope(scope, stale)
         diff = ""
-        if self._run.dry:
-            counts, diff = self._rehearse(scopes, stale)
+        if self._options.dry_run:
+            counts, diff = self._apply_to_copy(scopes, stale)
         else:
             with self._folder.lock():
                 overtaken = store.entries(store.scopes()) != before
-                counts = self._change(store, self._parts.review, scopes, stale)
-                due.end(store, unfinished=self._unfinished, overtaken=overtaken)
-                # Its own wording is nothing new: no later run need ask about it.
-                written = {op.keep.id for ops, _ in self._asked.values() for op in ops if op.keep and op.text}
-                self._examined.add([*self._seen, *map(_key, store.lookup(written, scopes).values())])
+                counts = self._apply(store, self._services.review, scopes, stale)
+                due.record_end(self._services, unfinished=self._unfinished, overtaken=overtaken)
+                # The model's own wording is nothing new: no later run need ask about it.
+                asked = (operation for found, _ in self._operations.values() for operation in found)
+                reworded = store.lookup((op.keep.id for op in asked if op.keep and op.text), scopes)
+                self._examined.put_all([*self._newly_examined, *map(_examined_key, reworded.values())], True)
         return Consolidation(
             merged=counts["merged"],
             replaced=counts["replaced"],
             retired=counts["retired"],
             refiled=counts["refiled"],
             held=counts["held"],
-            failures=(*problems, *self._failed.values()),
+            failures=(*problems, *self._helper_errors.values()),
             notes=tuple(dict.fromkeys(self._notes)),
             diff=diff,
         )
 
-    def _consult(self, scope: str, stale: Sequence[Entry]) -> None:
-        session = self._latest.get(scope, Queued(""))
-        settings = settings_for(session, self._settings, self._run)
-        if not self._force:
-            # A large backlog must not starve the drain and the topics.
-            calls, tokens = (settings.helper_daily_calls + 1) // 2, (settings.helper_daily_tokens + 1) // 2
-            settings = dataclasses.replace(settings, helper_daily_calls=calls, helper_daily_tokens=tokens)
-        helper = helper_for(self._folder, settings, session.model or "", self._run)
-        if not helper or helper.model in self._failed:
-            return
+    def _ask_about_scope(self, scope: str, stale: Sequence[Entry]) -> None:
+        """Collect the operations that the helper of the scope's latest session proposes."""
         entries = self._store.entries([scope])
-        going = {entry.id for entry, _, _ in tidy.needless(entries, stale)}
+        going = {entry.id for entry, _, _ in tidy.removable(entries, stale)}
         usable = {
             e.id: e for e in entries if not (e.id in going or e.done or len(e.text) > MAX_GROUPED_CHARS)
         }
+        try:
+            caller = self._caller_for(scope)
+        except KeyMissing as error:
+            self._notes.append(str(error))  # no failure: the project's next session brings the key
+            return
+        helper = self._services.helper(caller)
+        if not helper or helper.label in self._helper_errors:
+            return
         name, found = scope or "global memory", list[Operation]()
         try:
-            for groups, seeds in self._calls(scope, usable):
+            for groups, examined in self._batches(scope, usable):
                 if groups:
-                    self._run.say(f"Asking {helper.model} about {len(groups)} groups of {name}")
+                    self._options.say(f"Asking {helper.label} about {len(groups)} groups of {name}")
                     found += self._ask(helper, groups)
-                self._seen.update(map(_key, seeds))
+                self._newly_examined.update(map(_examined_key, examined))
+            self._services.jobs.record_success(JOB, scope)
         except LimitReached:
             self._unfinished = True
             self._notes.append(
@@ -105,34 +112,48 @@ class Consolidate:
             )
         except HelperError as error:
             self._unfinished = True
-            self._failed[helper.model] = describe(error)
+            self._helper_errors[helper.label] = describe(error)
+            self._services.jobs.record_failure(JOB, scope, error)
         if operations.is_plausible(found, len(usable)):
-            self._asked[scope] = found, settings
+            self._operations[scope] = found, caller.settings
         else:
-            self._notes.append(f"Refused: {helper.model} would have dropped too much of {name}.")
+            self._notes.append(f"Refused: {helper.label} would have dropped too much of {name}.")
+
+    def _caller_for(self, scope: str) -> Caller:
+        """Unless forced it gets half of the daily limits, so that a backlog cannot starve the other jobs."""
+        latest = sessions.latest_session(self._services, scope)
+        caller = caller_for_job(self._services, self._starter, latest, self._options)
+        if self._options.force:
+            return caller
+        halved = dataclasses.replace(
+            caller.settings,
+            helper_daily_calls=(caller.settings.helper_daily_calls + 1) // 2,
+            helper_daily_tokens=(caller.settings.helper_daily_tokens + 1) // 2,
+        )
+        return dataclasses.replace(caller, settings=halved)
 
     def _ask(self, helper: Helper, groups: Sequence[Group]) -> list[Operation]:
-        """An unusable answer is not asked for again: the same question would likely get the same."""
+        """The valid operations for these groups. An unusable answer would recur, so it is not retried."""
         reply = helper.ask(prompts.load("consolidate"), operations.render(groups))
         valid, invalid = operations.parse(reply, groups)
         if invalid:
             self._notes.append(
-                f"Some of what {helper.model} answered was no valid operation, and was ignored."
+                f"Some of what {helper.label} answered was no valid operation, and was ignored."
             )
         return valid
 
-    def _calls(self, scope: str, usable: Mapping[str, Entry]) -> Iterator[tuple[list[Group], list[Entry]]]:
-        """A call's worth of groups at a time, with the entries that are then dealt with."""
-        fresh = [entry for entry in usable.values() if self._force or _key(entry) not in self._examined]
+    def _batches(self, scope: str, usable: Mapping[str, Entry]) -> Iterator[tuple[list[Group], list[Entry]]]:
+        """One call's groups of similar entries at a time, with the entries that then count as examined."""
+        fresh = [e for e in usable.values() if self._options.force or _examined_key(e) not in self._examined]
         if not fresh or len(usable) < 2:
             yield [], fresh
             return
-        index = self._parts.complete_index([scope])
+        index = complete_index(self._services, [scope])
         groups: list[Group] = []
         seeds: list[Entry] = []
         paired, size = set[tuple[str, str]](), 0
         for seed in sorted(fresh, key=lambda entry: entry.timestamp, reverse=True):
-            if self._run.stopped:
+            if self._options.stopped:
                 self._unfinished = True
                 return
             near = [
@@ -152,19 +173,19 @@ class Consolidate:
                 groups, seeds, size = [], [], 0
         yield groups, seeds
 
-    def _change(
+    def _apply(
         self, store: Store, review: Review, scopes: Sequence[str], stale: Sequence[Entry]
     ) -> Counter[str]:
         counts = Counter[str]()
         with store.step(tidy.ACTOR, "consolidation") as step:
             for scope in scopes:
-                counts += tidy.clear(step, store.entries([scope]), stale)
-            for found, settings in self._asked.values():
+                counts += tidy.remove_removable(step, store.entries([scope]), stale)
+            for found, settings in self._operations.values():
                 counts += operations.apply(step, review, found, settings)
         counts["refiled"] = sum(tidy.refill(store, scope) for scope in scopes)
         return counts
 
-    def _rehearse(self, scopes: Sequence[str], stale: Sequence[Entry]) -> tuple[Counter[str], str]:
+    def _apply_to_copy(self, scopes: Sequence[str], stale: Sequence[Entry]) -> tuple[Counter[str], str]:
         """Make the changes in a copy, so that the diff is what a real run would do."""
         root = self._folder.root
         names = [path.relative_to(root) for scope in scopes for path in due.entry_files(self._store, scope)]
@@ -175,11 +196,11 @@ class Consolidate:
             if self._folder.history.is_dir():
                 shutil.copytree(self._folder.history, Path(scratch, self._folder.history.name))
             copy = Store(Folder(scratch))
-            counts = self._change(copy, Review(copy), scopes, stale)
+            counts = self._apply(copy, Review(copy), scopes, stale)
             return counts, "".join(_diff(n, text, files.read_text(scratch / n)) for n, text in old.items())
 
 
-def _key(entry: Entry) -> str:
+def _examined_key(entry: Entry) -> str:
     return digest(entry.project_id, entry.id, entry.text)
 
 

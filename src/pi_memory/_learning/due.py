@@ -11,75 +11,83 @@ import msgspec
 from pi_memory._entries.model import now
 from pi_memory._entries.scope import MAIN
 from pi_memory._entries.store import Store
-from pi_memory._learning.marks import digest
+from pi_memory._learning.report import RunOptions
+from pi_memory._services import Services
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.state import Records, digest
 
 OVERFLOW_FILES, DAYS = 12, 7
 REST_SECONDS = 3600
-_GC, _STATE = ".memory_gc", "consolidation.json"
+_LAST_RUN_FILE = ".memory_gc"
 
 
-class _State(msgspec.Struct, frozen=True):
+class _LastRun(msgspec.Struct, frozen=True):
     at: float
     """When a run last began; before the first, when this machine first looked."""
     files: str = ""
-    """What the last run left, if it left nothing to do."""
+    """The fingerprint of the files that the last run left, if it left nothing to do."""
     unfinished: bool = False
 
 
 def last_consolidated(folder: Folder) -> str | None:
-    """The local time in `.memory_gc`."""
+    """The local time of the last consolidation, as `.memory_gc` gives it."""
     with suppress(OSError, ValueError):
-        datetime.fromisoformat(written := (folder.root / _GC).read_text("utf-8-sig").strip())
+        datetime.fromisoformat(written := (folder.root / _LAST_RUN_FILE).read_text("utf-8-sig").strip())
         return written
     return None
 
 
-def why_not(store: Store, *, cron: bool, rested: bool = False) -> str:
-    """Empty when it is due. With `rested` it is not, within an hour of the last run."""
-    state, listed = _state(store.folder), _files(store)
-    if not any(listed):
+def why_not_due(services: Services, options: RunOptions) -> str:
+    """The reason not to consolidate now; empty when it is due. The sidecar rests an hour between runs."""
+    run, paths = _last_run(services), _all_entry_files(services.store)
+    if not paths:
         return "there are no entries"
-    if state.files == _fingerprint(listed):
+    if run.files == _fingerprint(paths):
         return "nothing has changed since the last run"
-    if rested and (state.files or state.unfinished) and 0 <= time.time() - state.at < REST_SECONDS:
+    ran_lately = (run.files or run.unfinished) and 0 <= time.time() - run.at < REST_SECONDS
+    if options.started_by == "sidecar" and ran_lately:
         return "it ran within the hour"
-    last = state.at
+    last = run.at
     with suppress(ValueError, OverflowError, OSError):
-        last = datetime.fromisoformat(last_consolidated(store.folder) or "").timestamp()
-    overflow = sum(path.name != MAIN for path in listed)
-    if cron or state.unfinished or overflow >= OVERFLOW_FILES or time.time() - last >= DAYS * 86_400:
+        last = datetime.fromisoformat(last_consolidated(services.folder) or "").timestamp()
+    overgrown = sum(path.name != MAIN for path in paths) >= OVERFLOW_FILES
+    if options.started_by == "schedule" or run.unfinished or overgrown or time.time() - last >= DAYS * 86_400:
         return ""
     return f"it is due after {DAYS} days or at {OVERFLOW_FILES} overflow files; --force runs it now"
 
 
-def begin(folder: Folder) -> None:
-    files.write_state(folder.local / _STATE, _State(time.time(), unfinished=True))
+def record_start(services: Services) -> None:
+    """Note that a run has begun, so that one that is killed is due again."""
+    _runs(services).put("", _LastRun(time.time(), unfinished=True))
 
 
-def end(store: Store, *, unfinished: bool, overtaken: bool) -> None:
-    """`overtaken`: entries changed during the run, so the next one has something to look at."""
-    seen = "overtaken" if overtaken or unfinished else _fingerprint(_files(store))
-    files.write_state(store.folder.local / _STATE, _State(time.time(), seen, unfinished))
-    files.write(store.folder.root / _GC, now() + "\n")
+def record_end(services: Services, *, unfinished: bool, overtaken: bool) -> None:
+    """Note what a run left. `overtaken`: entries changed during it, so the next has something to look at."""
+    seen = "overtaken" if overtaken or unfinished else _fingerprint(_all_entry_files(services.store))
+    _runs(services).put("", _LastRun(time.time(), seen, unfinished))
+    files.write(services.folder.root / _LAST_RUN_FILE, now() + "\n")
 
 
-def _state(folder: Folder) -> _State:
-    state = files.read_state(folder.local / _STATE, _State, _State(0))
-    if not state.at:
-        state = _State(time.time())
-        if folder.local.is_dir():
-            files.write_state(folder.local / _STATE, state)
-    return state
+def _runs(services: Services) -> Records[_LastRun]:
+    return services.state.records("consolidation", _LastRun, keep=1)
+
+
+def _last_run(services: Services) -> _LastRun:
+    if not (run := _runs(services).get("")):
+        run = _LastRun(time.time())
+        if services.folder.local.is_dir():
+            _runs(services).put("", run)
+    return run
 
 
 def entry_files(store: Store, scope: str) -> list[Path]:
+    """A scope's MEMORY.md and overflow files."""
     folder = store.folder.scope(scope)
     return sorted([*folder.glob(MAIN), *folder.glob("auto-*.md")])
 
 
-def _files(store: Store) -> list[Path]:
+def _all_entry_files(store: Store) -> list[Path]:
     return [path for scope in store.scopes() for path in entry_files(store, scope)]
 
 

@@ -7,11 +7,11 @@ import msgspec
 from pi_memory._entries import markdown
 from pi_memory._entries.model import Section, section_named
 from pi_memory._errors import PiMemoryError
+from pi_memory._hosts.pi import SPLIT_TURN
 from pi_memory._learning import prompts
 from pi_memory._llm import without_thinking
 
 EXPORT_REQUEST = prompts.load("compaction", "facts")
-SPLIT_TURN = "**Turn Context (split turn):**"
 
 _ADDED_BY_PI = (SPLIT_TURN, "<read-files>", "<modified-files>")
 _TITLE_CHARS = 100
@@ -44,6 +44,8 @@ _EMPTY_WORDS = re.compile(
 
 
 class Fact(msgspec.Struct, frozen=True):
+    """One bullet of an export. `replaces` is the id of the entry that the model says it corrects."""
+
     section: Section
     text: str
     replaces: str = ""
@@ -60,14 +62,17 @@ def split_summary(summary: str) -> tuple[str, str]:
 
 
 def export_in(summary: str) -> str:
+    """The Memory Exports in a summary; empty when it has none."""
     return _split(summary)[1]
 
 
 def count_exports(text: str) -> int:
+    """How many Memory Export headings a text has."""
     return sum(map(_opens_export, text.split("\n")))
 
 
 def facts_in(export: str) -> list[Fact]:
+    """The facts of an export, less placeholders such as "None"."""
     facts = []
     for item in markdown.parse("\n".join(map(_plain, export.split("\n")))).items:
         entry, mark = item.entry, _REPLACES.search(item.entry.text)
@@ -80,7 +85,7 @@ def facts_in(export: str) -> list[Fact]:
 
 
 def facts_in_reply(reply: str) -> list[Fact] | None:
-    """None when the reply is no export at all, which is not the same as an export of nothing."""
+    """The facts in the helper's answer. None when it is no export at all, unlike an export of nothing."""
     reply = re.sub(r"\r\n?", "\n", prompts.unfenced(reply))
     if export := export_in(reply):
         return facts_in(export)

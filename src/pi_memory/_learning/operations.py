@@ -39,6 +39,8 @@ class _Retire(msgspec.Struct, tag_field="op", tag="retire"):
 
 
 class Operation(msgspec.Struct, frozen=True):
+    """One change that a model asked for and that passed the checks: entries to drop, and one to keep."""
+
     kind: Literal["merged", "replaced", "retired", "contested"]
     """Contested: the one to drop was to replace the user's entry, which is kept until they have decided."""
     drop: tuple[Entry, ...]
@@ -48,6 +50,8 @@ class Operation(msgspec.Struct, frozen=True):
 
 
 def render(groups: Sequence[Group]) -> str:
+    """The groups of similar entries, as the model is shown them."""
+
     def shown(entry: Entry) -> str:
         return prompts.fenced(
             "entry", mask(entry.text), id=entry.id, section=entry.section, date=entry.timestamp[:10]
@@ -75,6 +79,7 @@ def parse(reply: str, groups: Sequence[Group]) -> tuple[list[Operation], int]:
 
 
 def _check(asked: _Merge | _Replace | _Retire, group: dict[str, Entry]) -> Operation | None:
+    """The operation, if all its ids are of this group and it is allowed."""
     match asked:
         case _Merge(ids, text) if len(set(ids)) > 1 and group.keys() >= set(ids):
             return _merge([group[id_] for id_ in dict.fromkeys(ids)], _FORGED.sub("", text or "").strip())
@@ -88,7 +93,10 @@ def _check(asked: _Merge | _Replace | _Retire, group: dict[str, Entry]) -> Opera
 
 
 def _merge(entries: Sequence[Entry], text: str) -> Operation | None:
-    """What survives must hold every number, path and identifier. The user's own wording always survives."""
+    """The merge of these entries, or None if it would lose a number, a path or an identifier.
+
+    The user's own wording always survives, in place of the model's `text`.
+    """
     literals = {w for entry in entries for w in _WORD.findall(entry.text.lower()) if _LITERAL.search(w)}
 
     def complete(text: str) -> bool:
@@ -117,6 +125,7 @@ def _restates(text: str, entry: Entry) -> bool:
 
 
 def is_plausible(operations: Sequence[Operation], entries: int) -> bool:
+    """Whether a scope of so many entries would keep enough. A model that drops more has gone wrong."""
     dropped = {entry.id for operation in operations for entry in operation.drop}
     return len(dropped) <= max(FEW_DROPS, entries * MAX_DROPPED_SHARE)
 

@@ -7,8 +7,10 @@ _OPENER = re.compile(r'\{\s*["}]|\[\s*\{|\[\]')
 
 
 def json_in(reply: str) -> list[object]:
-    """Its objects and lists of objects, whatever prose or fences are around them. None of them, if one is
-    broken: a reply that was cut short may have been about to take back its start."""
+    """A reply's JSON objects and lists of objects, whatever prose or fences are around them.
+
+    If one is broken there are none: a reply that was cut short may have been about to take back its start.
+    """
     decoder, found, at = json.JSONDecoder(strict=False), [], 0
     while opener := _OPENER.search(reply, at):
         try:

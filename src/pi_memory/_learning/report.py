@@ -1,16 +1,15 @@
-"""What a job did, and how its caller follows or stops it."""
+"""What goes into a drain or a consolidation, its options, and what comes out, its report."""
 
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
-from pi_memory._llm import Bridge
 
-
-class Report(msgspec.Struct, frozen=True, kw_only=True):
-    """Of an ingest or a drain."""
+class LearningReport(msgspec.Struct, frozen=True, kw_only=True):
+    """What was learned from a compaction's export or by a drain. Reports add up."""
 
     sessions: int = 0
     """Learned to their end; in a dry run, those that would be."""
@@ -30,13 +29,15 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     """Why sessions wait or were passed over."""
 
-    def __add__(self, other: "Report") -> "Report":
+    def __add__(self, other: "LearningReport") -> "LearningReport":
         sums = {name: getattr(self, name) + getattr(other, name) for name in self.__struct_fields__}
         sums["notes"] = tuple(dict.fromkeys(sums["notes"]))
-        return Report(**sums)
+        return LearningReport(**sums)
 
 
 class Consolidation(msgspec.Struct, frozen=True, kw_only=True):
+    """What one consolidation did."""
+
     ran: bool = True
     skipped: str = ""
     """Why it did not run."""
@@ -56,20 +57,24 @@ class Consolidation(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
-    """How a job was started."""
+class RunOptions:
+    """How a drain or a consolidation was started, and how its starter follows or stops it."""
 
-    automatic: bool = False
-    cron: bool = False
-    dry: bool = False
-    bridge: Bridge | None = None
+    started_by: Literal["user", "schedule", "sidecar"] = "user"
+    force: bool = False
+    """Consolidate in full, due or not."""
+    dry_run: bool = False
+    reassign: bool = False
+    """Use the starter's helper model even for sessions that named another."""
     progress: Callable[[str], None] | None = None
     stop: threading.Event | None = None
 
     @property
     def stopped(self) -> bool:
+        """Whether the job should end at its next safe point."""
         return bool(self.stop and self.stop.is_set())
 
     def say(self, line: str) -> None:
+        """LearningReport progress, if anyone is following."""
         if self.progress:
             self.progress(line)

@@ -1,4 +1,4 @@
-"""Find the user's entry that a fact all but repeats, with a "not" or another value in it.
+"""Find the user's entry that a learned fact contradicts by adding "not" or changing one value.
 
 It misses most contradictions, on purpose: what it finds waits for the user, and a sibling fact should not.
 """
@@ -21,33 +21,40 @@ _MAX_VALUE_WORDS = 2
 
 
 class Rivals:
+    """The user's own entries, arranged by their first word so that a fact can be compared quickly."""
+
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._by_opening = defaultdict[str, list[tuple[Entry, list[str], bool]]](list)
         for entry in entries:
             if entry.protected and not entry.done and entry.section != "Todos":
-                words, denied = _read(entry.text)
+                words, denied = _words_and_denial(entry.text)
                 self._by_opening["".join(words[:1])].append((entry, words, denied))
 
-    def of(self, text: str) -> Entry | None:
-        words, denied = _read(text)
+    def contradicted_by(self, text: str) -> Entry | None:
+        """The entry that is this text with a "not" added or dropped, or with one other value."""
+        words, denied = _words_and_denial(text)
         for entry, theirs, they_deny in self._by_opening[words[0]] if words else ():
-            if words == theirs if denied != they_deny else _differ_in_a_value(words, theirs):
+            negated = denied != they_deny and words == theirs
+            if negated or (denied == they_deny and _differ_in_a_value(words, theirs)):
                 return entry
         return None
 
 
-def _read(text: str) -> tuple[list[str], bool]:
+def _words_and_denial(text: str) -> tuple[list[str], bool]:
     """Its words, or in Chinese its characters, and whether it denies them."""
     plain, denials = _NOT.subn(" ", text.casefold().replace("cannot", "can not"))
     return _WORD.findall(_EMPHASIS.sub(" ", plain)), bool(denials)
 
 
 def _differ_in_a_value(one: Sequence[str], other: Sequence[str]) -> bool:
-    """In one short stretch, with a subject around it, which "We use npm" and "We use Go" lack."""
+    """Whether two sentences differ only in a word or two, and have a specific subject in common.
+
+    "The API is on port 8080" and "… 9090" do. "We use npm" and "We use Go" share no subject.
+    """
     from pi_memory._recall.tokens import tokens
 
-    head = _shared(one, other)
-    tail = _shared(one[len(head) :][::-1], other[len(head) :][::-1])[::-1]
+    head = _common_start(one, other)
+    tail = _common_start(one[len(head) :][::-1], other[len(head) :][::-1])[::-1]
     if not all(0 < len(words) - len(head) - len(tail) <= _MAX_VALUE_WORDS for words in (one, other)):
         return False
     before, after = (
@@ -57,5 +64,5 @@ def _differ_in_a_value(one: Sequence[str], other: Sequence[str]) -> bool:
     return bool(after) or len(before) > 1
 
 
-def _shared(one: Sequence[str], other: Sequence[str]) -> list[str]:
+def _common_start(one: Sequence[str], other: Sequence[str]) -> list[str]:
     return [word for word, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]

@@ -1,4 +1,4 @@
-"""The part of consolidation that needs no model."""
+"""The part of consolidation that needs no model: exact repeats, finished todos and overflow files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def stale_todos(store: Store, scopes: Sequence[str]) -> list[Entry]:
     ]
 
 
-def needless(entries: Sequence[Entry], stale: Sequence[Entry]) -> list[tuple[Entry, str, str]]:
+def removable(entries: Sequence[Entry], stale: Sequence[Entry]) -> list[tuple[Entry, str, str]]:
     """Those of one scope's entries that can go: each with what to count it as, and why."""
     found, old = [], set(stale)
     same: defaultdict[str, list[Entry]] = defaultdict(list)
@@ -50,9 +50,10 @@ def needless(entries: Sequence[Entry], stale: Sequence[Entry]) -> list[tuple[Ent
     return found
 
 
-def clear(step: Step, entries: Sequence[Entry], stale: Sequence[Entry]) -> Counter[str]:
+def remove_removable(step: Step, entries: Sequence[Entry], stale: Sequence[Entry]) -> Counter[str]:
+    """Remove what `removable` finds, and count it by kind."""
     counts = Counter[str]()
-    for entry, kind, why in needless(entries, stale):
+    for entry, kind, why in removable(entries, stale):
         step.remove(entry, why)
         counts[kind] += 1
     return counts

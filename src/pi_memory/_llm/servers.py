@@ -1,11 +1,12 @@
 """Reach a model on an OpenAI-compatible server or on Ollama."""
 
-import time
 from typing import Annotated, TypeVar
 
 import msgspec
 
-from pi_memory._llm.call import Answer, Call, HelperError, timed_out
+from pi_memory._errors import HelperError
+from pi_memory._hosts.base import ModelAnswer, ModelCall
+from pi_memory._workspace import http
 
 T = TypeVar("T")
 _MAX_BYTES = 4 * 2**20
@@ -13,12 +14,12 @@ _MAX_BYTES = 4 * 2**20
 _OLLAMA_CONTEXT = 16_384
 
 
-class _Message(msgspec.Struct):
+class _ChatMessage(msgspec.Struct):
     content: str | None = None
 
 
 class _Choice(msgspec.Struct):
-    message: _Message
+    message: _ChatMessage
     finish_reason: str | None = None
 
 
@@ -31,61 +32,46 @@ class _Completion(msgspec.Struct):
     usage: _Usage | None = None
 
 
-class _Chat(msgspec.Struct):
-    message: _Message
+class _OllamaReply(msgspec.Struct):
+    message: _ChatMessage
     done: bool = True
     done_reason: str = ""
     prompt_eval_count: int = 0
     eval_count: int = 0
 
 
-def ask_openai(base_url: str, call: Call) -> Answer:
+def ask_openai(base_url: str, call: ModelCall) -> ModelAnswer:
+    """Ask an OpenAI-compatible server. Raises `HelperError` or `TimeoutError`."""
     if not base_url:
         raise HelperError("it has no server. Set PI_MEMORY_OPENAI_COMPAT_BASE_URL.")
     if not (url := base_url.rstrip("/")).endswith("/chat/completions"):
         url = url.removesuffix("/v1") + "/v1/chat/completions"
-    reply = _post(url, call, {}, _Completion)
+    reply = _chat(url, call, {}, _Completion)
     choice, tokens = reply.choices[0], reply.usage.total_tokens if reply.usage else 0
     cut = choice.finish_reason in ("length", "content_filter")
-    return Answer(choice.message.content or "", tokens or 0, cut)
+    return ModelAnswer(choice.message.content or "", tokens or 0, cut)
 
 
-def ask_ollama(base_url: str, call: Call) -> Answer:
+def ask_ollama(base_url: str, call: ModelCall) -> ModelAnswer:
+    """Ask Ollama by its own API. Raises `HelperError` or `TimeoutError`."""
     url = base_url.rstrip("/").removesuffix("/v1") + "/api/chat"
-    reply = _post(url, call, {"options": {"num_ctx": _OLLAMA_CONTEXT}}, _Chat)
+    reply = _chat(url, call, {"options": {"num_ctx": _OLLAMA_CONTEXT}}, _OllamaReply)
     cut = not reply.done or reply.done_reason == "length"
-    return Answer(reply.message.content or "", reply.prompt_eval_count + reply.eval_count, cut)
+    return ModelAnswer(reply.message.content or "", reply.prompt_eval_count + reply.eval_count, cut)
 
 
-def _post(url: str, call: Call, extra: dict[str, object], kind: type[T]) -> T:
-    import httpx2
-
+def _chat(url: str, call: ModelCall, options: dict[str, object], reply_type: type[T]) -> T:
     messages = [{"role": "system", "content": call.system}, {"role": "user", "content": call.prompt}]
-    seconds, body = call.timeout_ms / 1000, bytearray()
-    deadline = time.monotonic() + seconds
+    body = {"model": call.model, "messages": messages, "stream": False, **options}
     try:
-        with httpx2.stream(
-            "POST",
-            url,
-            json={"model": call.model, "messages": messages, "stream": False, **extra},
-            headers={"Authorization": f"Bearer {call.api_key}"} if call.api_key else {},
-            timeout=seconds,
-            # What is meant for this machine must not leave it by a proxy.
-            trust_env=httpx2.URL(url).host not in ("localhost", "127.0.0.1", "::1"),
-        ) as response:
-            for chunk in response.iter_bytes():
-                body += chunk
-                if time.monotonic() > deadline:
-                    raise timed_out(call)
-                if len(body) > _MAX_BYTES:
-                    raise HelperError(f"its answer is larger than {_MAX_BYTES >> 20} MB.")
-    except httpx2.TimeoutException:
-        raise timed_out(call) from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
-        raise HelperError(f"its server cannot be reached ({error}). Check its base URL and key.") from None
-    if not response.is_success:
-        raise HelperError(f"HTTP {response.status_code}: {body[:2000].decode(errors='replace')}")
+        response = http.post_json(
+            url, body, api_key=call.api_key, seconds=call.timeout_ms / 1000, max_bytes=_MAX_BYTES
+        )
+    except http.NoResponse as error:
+        raise HelperError(f"{error}. Check that it runs, and its base URL.") from None
+    if not 200 <= response.status < 300:
+        raise HelperError(f"HTTP {response.status}: {response.body[:2000].decode(errors='replace')}")
     try:
-        return msgspec.json.decode(body, type=kind)
+        return msgspec.json.decode(response.body, type=reply_type)
     except (ValueError, RecursionError):
         raise HelperError("its server sent no chat reply. Check its base URL.") from None

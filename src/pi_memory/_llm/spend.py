@@ -1,44 +1,61 @@
-"""The daily limits, counted in one file for every process of a memory folder."""
+"""The helper model's daily limits, counted in one place for every process of a memory folder."""
 
 from datetime import date
 
 import msgspec
 
-from pi_memory._llm.call import LimitReached
-from pi_memory._workspace import files
-from pi_memory._workspace.folder import Folder
+from pi_memory._errors import HelperError
 from pi_memory._workspace.settings import Settings
+from pi_memory._workspace.state import Records, State
 
-_FILE = "spend.json"
+_DAYS_KEPT = 400
+
+
+class LimitReached(HelperError):
+    """Today's calls or tokens are spent."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The helper model has reached its daily limit, so its work waits for tomorrow. "
+            "To go on today, raise PI_MEMORY_HELPER_DAILY_CALLS or PI_MEMORY_HELPER_DAILY_TOKENS."
+        )
 
 
 class Spend(msgspec.Struct, frozen=True):
+    """One day's use of the helper model. Failed calls count."""
+
     calls: int = 0
     tokens: int = 0
 
 
-def spent_today(folder: Folder) -> Spend:
-    return files.read_state(folder.local / _FILE, dict[date, Spend], {}).get(date.today(), Spend())
+def spent_today(state: State) -> Spend:
+    """What has been spent since local midnight."""
+    return _days(state).get(str(date.today())) or Spend()
 
 
-def limit_reached(folder: Folder, settings: Settings) -> bool:
-    spent = spent_today(folder)
+def limit_reached(state: State, settings: Settings) -> bool:
+    """Whether either of the daily limits in these settings is used up."""
+    spent = spent_today(state)
     return spent.calls >= settings.helper_daily_calls or spent.tokens >= settings.helper_daily_tokens
 
 
-def reserve(folder: Folder, settings: Settings, tokens: int) -> None:
-    """Count a call before it is made, so that callers who race cannot all take the last one."""
-    with folder.lock("spend"):
-        if limit_reached(folder, settings):
-            raise LimitReached(
-                "The helper model has reached its daily limit. Work waits for tomorrow, "
-                "or raise PI_MEMORY_HELPER_DAILY_CALLS and PI_MEMORY_HELPER_DAILY_TOKENS."
-            )
-        add(folder, 1, tokens)
+def reserve(state: State, settings: Settings, tokens: int) -> None:
+    """Count a call before it is made, so that racing callers cannot all take the last one.
+
+    Raises `LimitReached`.
+    """
+    with state.transaction():
+        if limit_reached(state, settings):
+            raise LimitReached
+        add(state, 1, tokens)
 
 
-def add(folder: Folder, calls: int, tokens: int) -> None:
-    with folder.lock("spend"):
-        spent = spent_today(folder)
-        total = Spend(spent.calls + calls, max(spent.tokens + tokens, 0))
-        files.write_state(folder.local / _FILE, {date.today(): total})
+def add(state: State, calls: int, tokens: int) -> None:
+    """Add to today's spend. `tokens` is negative where a call took fewer than were reserved."""
+    with state.transaction():
+        spent = spent_today(state)
+        _days(state).put(str(date.today()), Spend(spent.calls + calls, max(spent.tokens + tokens, 0)))
+
+
+def _days(state: State) -> Records[Spend]:
+    return state.records("spend", Spend, keep=_DAYS_KEPT)

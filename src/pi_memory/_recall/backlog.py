@@ -9,15 +9,16 @@ import numpy as np
 from pi_memory._embedding.base import Embedder
 from pi_memory._embedding.reading import Reading, read_backlog, read_prompt
 from pi_memory._entries.store import Store
-from pi_memory._errors import PiMemoryError, describe
+from pi_memory._errors import PiMemoryError
 from pi_memory._recall.query import result_by
 from pi_memory._recall.table import EMBEDDED, PENDING, UNSOUGHT, Table
 from pi_memory._recall.vectors import Stats, VectorFile, stored_stats
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace.folder import Folder
-from pi_memory._workspace.log import log
+from pi_memory._workspace.jobs import Jobs
 from pi_memory._workspace.settings import Settings
 
+_JOB = "Indexing new entries"
 _BATCH = 32
 _PAGE = 2000
 """So many vectors pass to or from the file at once."""
@@ -27,10 +28,12 @@ _FRESH_BYTES = 1500
 
 
 class Tables:
-    def __init__(self, folder: Folder, store: Store, embedder: Embedder, settings: Settings) -> None:
+    def __init__(
+        self, folder: Folder, store: Store, embedder: Embedder, settings: Settings, jobs: Jobs
+    ) -> None:
         self.generation = stored_stats(folder.index, count=False).generation
         self._store, self._embedder, self._settings = store, embedder, settings
-        self._log = folder.logs / "index.log"
+        self._jobs = jobs
         self._file = VectorFile(folder)
         self._tables: dict[str, Table] = {}
         self._unsaved: dict[tuple[Table, int], None] = {}
@@ -124,9 +127,10 @@ class Tables:
                     return
             try:
                 self._pass(first)
+                self._jobs.record_success(_JOB)
             except Exception as error:  # the next request that misses a vector tries again
-                if not self._closed.is_set():
-                    log(self._log, f"backlog left: {mask(describe(error))}")
+                if not (self._closed.is_set() or self._embedder.problem):  # which every turn reports
+                    self._jobs.record_failure(_JOB, "", error)
 
     def _pass(self, first: Sequence[str]) -> None:
         """Embed scope after scope, and give way when another is asked for."""
@@ -207,10 +211,8 @@ class Tables:
         for start in range(0, len(places) + 1, _PAGE):
             self._write(places[start : start + _PAGE])
         if prune:
-            try:
+            with self._jobs.attempt("Pruning the index"):
                 self.purge()
-            except PiMemoryError as error:
-                log(self._log, describe(error))
 
     def _live_keys(self) -> set[bytes]:
         tables = map(self.get, self._store.scopes())

@@ -23,6 +23,7 @@ from pi_memory._recall.signals import unit
 from pi_memory._recall.vectors import Stats, stored_stats
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.jobs import Jobs
 from pi_memory._workspace.settings import Settings
 
 __all__ = ["CLOSE", "Hit", "Index", "Query", "Ranking", "Stats", "stored_stats"]
@@ -43,10 +44,14 @@ _OPENING_CHARS = 60
 
 
 class Index:
-    def __init__(self, folder: Folder, store: Store, embedder: Embedder, settings: Settings) -> None:
+    """Finds entries by meaning and by words. It follows the store's files, and owns their vectors."""
+
+    def __init__(
+        self, folder: Folder, store: Store, embedder: Embedder, settings: Settings, jobs: Jobs
+    ) -> None:
         self._embedder = embedder
         self._chunk_chars = settings.chunk_max_chars
-        self._tables = Tables(folder, store, embedder, settings)
+        self._tables = Tables(folder, store, embedder, settings, jobs)
         self._lock = threading.Lock()
         self._queries: OrderedDict[str, Query] = OrderedDict()
         self._rankings: OrderedDict[Hashable, Ranking] = OrderedDict()

@@ -35,6 +35,14 @@ class Ranking:
     """Vectors took part."""
     cached: bool = False
 
+    def merged_with(self, other: "Ranking", top_k: int) -> "Ranking":
+        """This ranking, with the best `top_k` of its own hits and another's."""
+        best: dict[Entry, Hit] = {}
+        for hit in sorted((*self.hits, *other.hits), key=lambda hit: -hit.relevance):
+            best.setdefault(hit.entry, hit)
+        misses = tuple(miss for miss in self.misses if miss.entry not in best)
+        return replace(self, hits=tuple(best.values())[:top_k], misses=misses)
+
 
 class Limits(NamedTuple):
     top_k: int

@@ -12,7 +12,7 @@ from pi_memory._embedding.base import Identity
 from pi_memory._embedding.reading import SKETCH, Reading
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._workspace.folder import Folder
-from pi_memory._workspace.log import log
+from pi_memory._workspace.log import logger_for
 
 _APPLICATION_ID = 0x50694D32
 _SCHEMA = f"""
@@ -135,7 +135,7 @@ class VectorFile:
             db.execute("INSERT INTO meta VALUES (?, 0, 0)", (json.dumps(identity),))
             db.execute("COMMIT")
         if existed:
-            log(self._folder.logs / "index.log", f"index rebuilt for {identity.provider} {identity.model}")
+            logger_for(self._folder).info("index rebuilt for %s %s", identity.provider, identity.model)
 
     def _delete(self) -> None:
         for suffix in ("-wal", "-shm", "-journal", ""):
@@ -159,7 +159,7 @@ class VectorFile:
         try:
             yield
         except _FAILURES as error:
-            log(self._folder.logs / "index.log", f"index not saved: {describe(error)}")
+            logger_for(self._folder).exception("index not saved: %s", describe(error))
 
 
 def _connect(path: Path, mode: str, patience: float = _BUSY_SECONDS) -> closing[sqlite3.Connection]:

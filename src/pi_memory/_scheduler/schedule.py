@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._safety.secrets import mask
 from pi_memory._scheduler import cron, launchd, systemd, windows
 from pi_memory._scheduler.job import HOUR, DailyJob, daily_job
 from pi_memory._scheduler.steps import SchedulerStep
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
-from pi_memory._workspace.log import log
+from pi_memory._workspace.log import job_error_logger
 from pi_memory._workspace.settings import PREFIX, Settings
 
 
@@ -120,7 +119,7 @@ def sync_quietly(folder: Folder, settings: Settings, command: Sequence[str]) -> 
             ):
                 sync(folder, settings, command)
     except Exception as error:
-        log(folder.logs / "maintenance.err.log", mask(f"scheduler sync: {describe(error)}"))
+        job_error_logger(folder).exception("scheduler sync: %s", describe(error))
 
 
 def _scheduler(kind: str) -> _Scheduler:

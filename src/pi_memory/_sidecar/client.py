@@ -16,11 +16,14 @@ _PING_SECONDS, _STOP_SECONDS = 5.0, 30.0
 
 
 @dataclass(frozen=True)
-class Line:
+class SidecarClient:
+    """One connection to a sidecar, over a socket or over a child's pipes."""
+
     reader: IO[bytes]
     writer: IO[bytes]
 
     def ask(self, kind: str, **fields: object) -> Frame:
+        """Send a request of this type, and return the reply. Raises `PiMemoryError` for an error frame."""
         self.writer.write(frames.encode({"type": kind, **fields}))
         self.writer.flush()
         if not (line := self.reader.readline()):
@@ -31,17 +34,17 @@ class Line:
 
 
 @contextmanager
-def running(folder: Folder) -> Iterator[Line | None]:
-    """A line to the folder's sidecar; None when it has none that answers."""
+def running(folder: Folder) -> Iterator[SidecarClient | None]:
+    """A client of the folder's sidecar; None when it has none that answers."""
     if not (connected := address.connect(folder)):
         yield None
         return
     with connected, connected.makefile("rb") as reader, connected.makefile("wb") as writer:
-        line: Line | None = None
+        line: SidecarClient | None = None
         connected.settimeout(_PING_SECONDS)
         with suppress(OSError, PiMemoryError):
-            Line(reader, writer).ask("ping")
-            line = Line(reader, writer)
+            SidecarClient(reader, writer).ask("ping")
+            line = SidecarClient(reader, writer)
         connected.settimeout(None)
         yield line
 
@@ -64,6 +67,6 @@ def stop(folder: Folder) -> bool:
 
 
 def origin() -> Frame:
-    """The fields that have a request served as from this process."""
+    """The fields that make a sidecar serve a request with this process's folder and settings."""
     env = {key: value for key, value in os.environ.items() if key.startswith(("PI_", "OPENAI_API_KEY"))}
     return {"cwd": os.getcwd(), "env": env}

@@ -1,6 +1,7 @@
-"""One client's line: its requests in order, and the sidecar's calls back to it."""
+"""One client's connection: its requests in order, and the sidecar's calls back to it."""
 
 import itertools
+import logging
 import queue
 import threading
 import time
@@ -11,8 +12,8 @@ from typing import IO, Any
 
 import msgspec
 
-from pi_memory._errors import PiMemoryError, describe
-from pi_memory._llm import Answer, Call, HelperError
+from pi_memory._errors import HelperError, PiMemoryError, describe
+from pi_memory._hosts.base import ModelAnswer, ModelCall
 from pi_memory._safety.secrets import mask
 from pi_memory._sidecar import frames
 from pi_memory._sidecar.frames import Frame
@@ -24,15 +25,17 @@ _UNORDERED = ("command", "start")
 
 
 class Connection:
-    def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
-        self._reader, self._writer = reader, writer
+    """Reads one client's frames and writes the replies. It owns the calls that await an answer."""
+
+    def __init__(self, reader: IO[bytes], writer: IO[bytes], log: logging.Logger) -> None:
+        self._reader, self._writer, self._log = reader, writer, log
         self._writing = threading.Lock()
         self._numbers = itertools.count(1)
         self._calls: dict[int, Future[Frame]] = {}
         self.open = True
 
     def serve(self, handle: Callable[[Frame, float], Frame]) -> None:
-        """Answer until the client has gone. `handle` gets each frame and its `time.monotonic`."""
+        """Answer until the client has gone. `handle` gets each frame and its arrival on `time.monotonic`."""
         waiting: queue.Queue[tuple[Frame | Exception, float] | None] = queue.Queue(_MAX_QUEUED)
 
         def work() -> None:
@@ -65,7 +68,10 @@ class Connection:
         worker.join()
 
     def call(self, method: str, args: object, timeout: float | None = None) -> Any:
-        """Have the extension do something. Raises ConnectionError when it has gone."""
+        """Have the extension run `method`, and return its value.
+
+        Raises `PiMemoryError` if it fails, `TimeoutError`, or `ConnectionError` when the client has gone.
+        """
         number = next(self._numbers)
         answered = self._calls[number] = Future()
         try:
@@ -79,14 +85,14 @@ class Connection:
             raise PiMemoryError(str(answer["error"]))
         return answer.get("value")
 
-    def complete(self, call: Call) -> Answer:
-        """Ask a model through the session's Pi, which has the credentials."""
+    def ask_model(self, call: ModelCall) -> ModelAnswer:
+        """Ask a model through the session's Pi, which has the credentials. This is an `AskModel`."""
         try:
             return msgspec.convert(
-                self.call("complete", call, call.timeout_ms / 1000 + _GRACE_SECONDS), Answer
+                self.call("complete", call, call.timeout_ms / 1000 + _GRACE_SECONDS), ModelAnswer
             )
-        except (PiMemoryError, TimeoutError, msgspec.ValidationError) as error:
-            raise HelperError(str(error) or "Pi did not answer in time.") from None
+        except (PiMemoryError, msgspec.ValidationError) as error:
+            raise HelperError(str(error)) from None
 
     def _answer(self, handle: Callable[[Frame, float], Frame], frame: Frame | Exception, at: float) -> None:
         asked = (
@@ -97,6 +103,8 @@ class Connection:
                 raise frame
             self._send(handle(frame, at) | asked)
         except Exception as error:
+            if not isinstance(error, PiMemoryError | ConnectionError):
+                self._log.exception("A request failed")
             problem = mask(describe(error)).encode(errors="replace").decode()
             with suppress(RecursionError):
                 self._send({"type": "error", "error": problem} | asked)

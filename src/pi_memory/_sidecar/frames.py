@@ -6,8 +6,8 @@ from typing import IO, Annotated, Any
 import msgspec
 
 from pi_memory._errors import PiMemoryError
-from pi_memory._facade.context import Marks
 from pi_memory._recall.cap import Cap
+from pi_memory._session.context import Marks
 
 MAX_FRAME_BYTES = 16 * 2**20
 Frame = dict[str, Any]
@@ -24,7 +24,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     cwd: _Name = ""
     model: _Name = ""
     env: dict[str, _Name] | None = None
-    """The session's variables; without it, the sidecar's own."""
+    """The session's settings; without it, the sidecar's own."""
+    environment: dict[str, str] | None = None
+    """All of the session's variables, for a Pi that is started on its behalf. They are never stored."""
+    commands: list[str] = []
+    """The session's slash commands, so that one at the start of a prompt can be told from a path."""
     subagent: bool = False
     calls: bool = False
     """The client answers `call` frames."""
@@ -59,6 +63,7 @@ def lines(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def decode(line: bytes) -> Frame:
+    """One line as a frame. Raises `PiMemoryError` if it is too long or no JSON object."""
     if len(line) > MAX_FRAME_BYTES:
         raise PiMemoryError(f"A frame is at most {MAX_FRAME_BYTES >> 20} MB.")
     try:
@@ -68,6 +73,7 @@ def decode(line: bytes) -> Frame:
 
 
 def request_from(frame: Frame) -> Request:
+    """Check a frame's fields. Raises `PiMemoryError` if one has the wrong type."""
     try:
         return msgspec.convert({key: value for key, value in frame.items() if value is not None}, Request)
     except msgspec.ValidationError as error:
@@ -75,4 +81,5 @@ def request_from(frame: Frame) -> Request:
 
 
 def encode(frame: Frame) -> bytes:
+    """A frame as one line."""
     return msgspec.json.encode(frame) + b"\n"

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import IO
 
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._facade.core import Core
+from pi_memory._services import Services
 from pi_memory._sidecar import client
+from pi_memory._sidecar.clock import Clock
 from pi_memory._sidecar.connection import Connection
-from pi_memory._sidecar.housekeeper import Housekeeper
-from pi_memory._sidecar.requests import Client
+from pi_memory._sidecar.requests import RequestHandler
 from pi_memory._version import __version__
 from pi_memory._workspace import address, files
 from pi_memory._workspace.folder import Folder
@@ -25,15 +25,15 @@ from pi_memory._workspace.settings import Settings
 
 def serve(settings: Settings) -> bool:
     """Serve until idle or stopped. False at once when the folder already has a sidecar."""
-    core = Core(settings)
+    services = Services(settings)
     with ExitStack() as stack:
-        if not _take_over(core.folder, stack):
+        if not _take_over(services.folder, stack):
             return False
-        stack.callback(core.close)
-        housekeeper = Housekeeper(core)
-        listener = stack.enter_context(_listening(core.folder))
-        threading.Thread(target=_accept, args=(listener, core, housekeeper), daemon=True).start()
-        _run(housekeeper)
+        stack.callback(services.close)
+        clock = Clock(services)
+        listener = stack.enter_context(_listening(services.folder))
+        threading.Thread(target=_accept_clients, args=(listener, services, clock), daemon=True).start()
+        _run_until_stopped(clock)
     return True
 
 
@@ -44,23 +44,24 @@ def serve_stdio(settings: Settings) -> None:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    core = Core(settings)
-    housekeeper = Housekeeper(core)
+    services = Services(settings)
+    clock = Clock(services)
 
     def talk() -> None:
-        _talk(reader, writer, core, housekeeper)
-        housekeeper.stop()
+        _serve_client(reader, writer, services, clock)
+        clock.stop()
 
     threading.Thread(target=talk, daemon=True).start()
-    _run(housekeeper)
-    core.close()
+    _run_until_stopped(clock)
+    services.close()
 
 
-def _run(housekeeper: Housekeeper) -> None:
+def _run_until_stopped(clock: Clock) -> None:
+    """Run the clock. SIGTERM and Ctrl-C stop it as a `stop` frame does."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        housekeeper.run()
-    housekeeper.stop()
+        clock.run()
+    clock.stop()
 
 
 def _take_over(folder: Folder, stack: ExitStack) -> bool:
@@ -68,7 +69,7 @@ def _take_over(folder: Folder, stack: ExitStack) -> bool:
     with suppress(files.Busy):
         stack.enter_context(folder.lock("sidecar", 0))
         return True
-    if _numbers(address.published(folder).version or __version__) < _numbers(__version__):
+    if _version_numbers(address.published(folder).version or __version__) < _version_numbers(__version__):
         with suppress(PiMemoryError):
             client.stop(folder)
             stack.enter_context(folder.lock("sidecar", 0))
@@ -76,12 +77,13 @@ def _take_over(folder: Folder, stack: ExitStack) -> bool:
     return False
 
 
-def _numbers(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(part) for part in version.split(".") if part.isdecimal()]
 
 
 @contextmanager
 def _listening(folder: Folder) -> Iterator[socket.socket]:
+    """A socket that only this user can reach, with its address published for as long as it is open."""
     path = address.socket_path(folder)
     ours = address.Address(str(path), os.getpid(), __version__)
     try:
@@ -115,10 +117,10 @@ def _make_private(folder: Path) -> None:
     folder.chmod(0o700)
 
 
-def _accept(listener: socket.socket, core: Core, housekeeper: Housekeeper) -> None:
+def _accept_clients(listener: socket.socket, services: Services, clock: Clock) -> None:
     def talk(line: socket.socket) -> None:
         with suppress(OSError), line, line.makefile("rb") as reader, line.makefile("wb") as writer:
-            _talk(reader, writer, core, housekeeper)
+            _serve_client(reader, writer, services, clock)
 
     while True:
         try:
@@ -127,5 +129,5 @@ def _accept(listener: socket.socket, core: Core, housekeeper: Housekeeper) -> No
             time.sleep(0.1)
 
 
-def _talk(reader: IO[bytes], writer: IO[bytes], core: Core, housekeeper: Housekeeper) -> None:
-    Client(core, housekeeper, Connection(reader, writer)).serve()
+def _serve_client(reader: IO[bytes], writer: IO[bytes], services: Services, clock: Clock) -> None:
+    RequestHandler(services, clock, Connection(reader, writer, services.log)).serve()

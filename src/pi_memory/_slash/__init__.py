@@ -1,27 +1,28 @@
 """Pi's slash commands. They run in the sidecar, and draw through the extension."""
 
 from pi_memory._errors import PiMemoryError
-from pi_memory._facade.facade import Facade
+from pi_memory._services import Caller, Services
 from pi_memory._slash import entries, topics
-from pi_memory._slash.screen import Caller, Screen
-from pi_memory._slash.status import Widget
+from pi_memory._slash.screen import CallExtension, Screen
+from pi_memory._slash.status import StatusWidget
 
 
-class Slash:
-    """The commands of one session."""
+class SlashCommands:
+    """The slash commands of one session. It owns the state of their widget."""
 
-    def __init__(self, call: Caller) -> None:
+    def __init__(self, call: CallExtension) -> None:
         self._call = call
         self._commands = {
             "remember": entries.remember,
             "forget": entries.forget,
             "memory": entries.menu,
-            "memory-status": Widget().run,
+            "memory-status": StatusWidget().run,
             "topics": topics.browse,
             "topics-config": topics.configure,
         }
 
-    def run(self, memory: Facade, name: str, args: str, *, dialogs: bool) -> None:
+    def run(self, services: Services, caller: Caller, name: str, args: str, *, dialogs: bool) -> None:
+        """Run `/name args`. Raises `PiMemoryError`, which the extension shows."""
         if name not in self._commands:
             raise PiMemoryError(f"This sidecar knows no /{name[:40]}. Run `pi-memory stop`, and try again.")
-        self._commands[name](Screen(self._call, dialogs), memory, args.strip())
+        self._commands[name](Screen(self._call, dialogs), services, caller, args.strip())

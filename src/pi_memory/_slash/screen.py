@@ -7,46 +7,56 @@ from typing import Any, TypeVar
 from pi_memory._safety.terminal import printable
 
 T = TypeVar("T")
-Caller = Callable[[str, object], Any]
+CallExtension = Callable[[str, object], Any]
+"""Has the extension run a method with these arguments, and returns its value."""
 _PAGE = 200
 _MORE = "More…"
 
 
 @dataclass(frozen=True)
 class Screen:
-    _call: Caller
+    """One session's screen. Each method blocks until the user has answered."""
+
+    _call: CallExtension
     dialogs: bool
     """Without them, as under `pi -p`, every question counts as cancelled."""
 
     def say(self, text: str, level: str = "info") -> None:
+        """Show a notice. `level` is "info", "warning" or "error"."""
         self._call("notify", {"text": printable(text), "level": level})
 
     def widget(self, lines: Sequence[str] | None) -> None:
+        """Show lines above the editor, or with None remove them."""
         self._call("widget", {"lines": lines and list(map(printable, lines))})
 
     def pick(self, title: str, items: Sequence[T], label: Callable[[T], str] = str) -> T | None:
+        """Have the user choose one item, a page at a time. None if they cancel."""
         for start in range(0, len(items), _PAGE):
             page = {printable(label(item)): item for item in items[start : start + _PAGE]}
-            options = [*page, *[_MORE] * (start + _PAGE < len(items))]
+            options = [*page, _MORE] if start + _PAGE < len(items) else list(page)
             chosen = self._call("select", {"title": printable(title), "options": options})
             if chosen != _MORE:
                 return page.get(chosen)
         return None
 
     def act(self, title: str, actions: Mapping[str, Callable[[], object]]) -> None:
+        """Have the user choose an action by its name, and run it."""
         if chosen := self.pick(title, list(actions)):
             actions[chosen]()
 
     def confirm(self, title: str, text: str) -> bool:
+        """Ask a question of yes or no."""
         return self._call("confirm", {"title": printable(title), "text": printable(text)}) is True
 
     def ask(self, title: str) -> str:
+        """Ask for one line of text. Empty if they cancel."""
         return str(self._call("input", {"title": printable(title)}) or "").strip()
 
     def edit(self, title: str, text: str) -> str | None:
-        """The new text; None when it was left as it was."""
+        """Open a text in an editor, and return the new one. None if it was left as it was."""
         edited = self._call("editor", {"title": printable(title), "text": printable(text)})
         return None if edited in (None, printable(text)) else str(edited)
 
     def models(self) -> list[str]:
+        """The models that this Pi can call, as provider/id."""
         return list(self._call("models", {}))

@@ -1,7 +1,8 @@
-"""/memory-status."""
+"""/memory-status, which shows the state of memory in a widget above the editor."""
 
+from pi_memory._actions.status import status
 from pi_memory._errors import PiMemoryError
-from pi_memory._facade.facade import Facade
+from pi_memory._services import Caller, Services
 from pi_memory._slash.screen import Screen
 from pi_memory._wording import reports
 
@@ -14,11 +15,14 @@ _WORDS = {
 _ACTIONS = {word: action for action, words in _WORDS.items() for word in words.split()}
 
 
-class Widget:
+class StatusWidget:
+    """One session's widget. It remembers whether it is hidden, collapsed or expanded."""
+
     def __init__(self) -> None:
         self._state = "hide"
 
-    def run(self, screen: Screen, memory: Facade, args: str) -> None:
+    def run(self, screen: Screen, services: Services, caller: Caller, args: str) -> None:
+        """Do what `args` names. Without any, switch between expanded and collapsed."""
         if args and args.lower() not in _ACTIONS:
             raise PiMemoryError(f"Usage: /memory-status [{'|'.join(_WORDS)}]")
         action = _ACTIONS.get(args.lower()) or ("collapse" if self._state == "expand" else "expand")
@@ -27,8 +31,8 @@ class Widget:
         self._state = action
         if action == "hide":
             return screen.widget(None)
-        status = memory.status()
-        screen.widget(reports.status(status) if action == "expand" else [reports.summary(status)])
-        if status.problems and action == "expand":
-            screen.say("\n".join(status.problems), "warning")
+        state = status(services, caller)
+        screen.widget(reports.status(state) if action == "expand" else [reports.summary(state)])
+        if state.problems and action == "expand":
+            screen.say("\n".join(state.problems), "warning")
         return None

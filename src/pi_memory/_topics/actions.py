@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pi_memory._entries.history import Change, without
 from pi_memory._entries.model import Actor
 from pi_memory._errors import PiMemoryError
-from pi_memory._llm import NO_FALLBACK
+from pi_memory._llm.helper import NO_FALLBACK
 from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask
 from pi_memory._topics import changes, edits

@@ -22,6 +22,9 @@ class Choice(NamedTuple):
     sure: bool
 
 
+NO_TOPIC = Choice(None, "none", 0.0, False)
+
+
 def choice_of(guess: Guess) -> Choice:
     """A new topic is not opened here, so that choice has no topic yet."""
     move, profile = guess.option

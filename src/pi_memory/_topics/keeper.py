@@ -20,9 +20,10 @@ from pi_memory._topics.ledger import Ledger
 from pi_memory._topics.model import HOME, Source, Topic, now_ms
 from pi_memory._topics.pending import Edit, Pending
 from pi_memory._topics.sessions import Place, Places
-from pi_memory._workspace.folder import Folder
-from pi_memory._workspace.log import log
+from pi_memory._workspace.jobs import Jobs
+from pi_memory._workspace.log import topic_logger
 from pi_memory._workspace.project import Project
+from pi_memory._workspace.state import State
 
 WHO = "tracker"
 
@@ -41,18 +42,18 @@ class Turn:
 
 
 class TopicWriter:
-    """Callers hold `guard`."""
+    """Applies the tracker's decisions to the ledger. Hold `guard` while calling it."""
 
-    def __init__(self, folder: Folder, ledger: Ledger, embedder: Embedder, log_file: Path) -> None:
+    def __init__(self, ledger: Ledger, embedder: Embedder, log_file: Path, state: State, jobs: Jobs) -> None:
         self.guard = threading.RLock()
         self.ledger = ledger
         # Two threads, since only the ledger's may have to wait for a lock.
         self._ledger_writer, self._local_writer = Deferred("topics-ledger"), Deferred("topics-local")
-        self.pending = Pending(ledger, self._ledger_writer, self.log)
-        self.places = Places(folder, self._local_writer, self.log)
-        self.gathered = Gathered(folder)
+        self.pending = Pending(ledger, self._ledger_writer, self.log, jobs)
+        self.places = Places(state, self._local_writer, jobs)
+        self.gathered = Gathered(ledger.folder)
         self.catalogues = Catalogues(self.gathered, embedder, tracker.fitted(), self.guard)
-        self._log_file = log_file
+        self._logger = topic_logger(log_file)
 
     def topics(self) -> Mapping[str, Topic]:
         return self.pending.topics()
@@ -62,7 +63,7 @@ class TopicWriter:
 
     def log(self, message: str) -> None:
         with suppress(RuntimeError):  # a helper model may answer after `close`
-            self._local_writer.do(lambda: log(self._log_file, mask(message)))
+            self._local_writer.do(lambda: self._logger.info("%s", message))
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until the files hold every change. Do not hold `guard`."""

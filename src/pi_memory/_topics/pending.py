@@ -4,18 +4,20 @@ import threading
 from collections.abc import Callable, Mapping
 
 from pi_memory._entries.model import Actor
-from pi_memory._errors import PiMemoryError, describe
+from pi_memory._errors import describe
 from pi_memory._topics.deferred import Deferred
 from pi_memory._topics.ledger import Ledger
 from pi_memory._topics.model import Topic
+from pi_memory._workspace.jobs import Jobs
 
+_JOB = "Saving a topic"
 Edit = Callable[[dict[str, Topic]], None]
 """It is applied to whatever the ledger holds by then, and doing it twice must be the same as once."""
 
 
 class Pending:
-    def __init__(self, ledger: Ledger, writer: Deferred, log: Callable[[str], None]) -> None:
-        self._ledger, self._writer, self._log = ledger, writer, log
+    def __init__(self, ledger: Ledger, writer: Deferred, log: Callable[[str], None], jobs: Jobs) -> None:
+        self._ledger, self._writer, self._log, self._jobs = ledger, writer, log, jobs
         self._guard = threading.Lock()
         self._edits: tuple[Edit, ...] = ()
         self._seen: tuple[Mapping[str, Topic], tuple[Edit, ...], dict[str, Topic]] = {}, (), {}
@@ -42,7 +44,9 @@ class Pending:
         try:
             with self._ledger.editing(actor, why) as draft:
                 edit(draft.topics)
-        except (PiMemoryError, OSError) as error:
+            self._jobs.record_success(_JOB)
+        except Exception as error:
+            self._jobs.record_failure(_JOB, "", error)
             self._log(f"ERROR: {why} was not saved: {describe(error)}")
         finally:
             with self._guard:

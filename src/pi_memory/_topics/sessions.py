@@ -1,20 +1,19 @@
 """Where each session is among the topics. It is kept on disk, so that every process sees the same."""
 
 import threading
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
 
-from pi_memory._errors import describe
 from pi_memory._topics.deferred import Deferred
 from pi_memory._topics.gathered import file_name
 from pi_memory._topics.model import Topic
-from pi_memory._workspace import files
-from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.jobs import Jobs
+from pi_memory._workspace.state import State
 
 _TRAIL = 8
+_SESSIONS_KEPT = 2000
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -61,14 +60,14 @@ class Place(msgspec.Struct, frozen=True):
 class Places:
     """A new place is seen at once, and saved by the writer."""
 
-    def __init__(self, folder: Folder, writer: Deferred, log: Callable[[str], None]) -> None:
-        self._folder, self._writer, self._log = folder, writer, log
-        self._root = folder.local / "topic-sessions"
+    def __init__(self, state: State, writer: Deferred, jobs: Jobs) -> None:
+        self._saved = state.records("topic-sessions", Place, keep=_SESSIONS_KEPT)
+        self._writer, self._jobs = writer, jobs
         self._guard = threading.Lock()
         self._unsaved: dict[str, Place] = {}
 
     def get(self, session: str, topics: Mapping[str, Topic]) -> Place:
-        place = self._unsaved.get(session) or files.read_state(self._file(session), Place, Place())
+        place = self._unsaved.get(session) or self._saved.get(_key(session)) or Place()
         return place.among(topics)
 
     def put(self, session: str, place: Place) -> None:
@@ -80,15 +79,12 @@ class Places:
         with self._guard:
             if self._unsaved.get(session) is not place:
                 return  # a later one has taken over
-        try:
-            self._folder.create()
-            files.write_state(self._file(session), place)
-        except OSError as error:
-            self._log(f"ERROR: the session's topic was not saved: {describe(error)}")
-            return
-        with self._guard:
-            if self._unsaved[session] is place:
-                del self._unsaved[session]
+        with self._jobs.attempt("Saving a session's topic"):
+            self._saved.put(_key(session), place)
+            with self._guard:
+                if self._unsaved[session] is place:
+                    del self._unsaved[session]
 
-    def _file(self, session: str) -> Path:
-        return self._root / file_name(session)
+
+def _key(session: str) -> str:
+    return file_name(session).removesuffix(".json")

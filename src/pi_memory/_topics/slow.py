@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from pi_memory._llm import Helper, HelperError
+from pi_memory._errors import HelperError
+from pi_memory._llm.helper import Helper
 from pi_memory._topics import edits, matching
 from pi_memory._topics.capture import Captured, storable
 from pi_memory._topics.gathered import Exchange
@@ -15,6 +16,7 @@ from pi_memory._topics.keeper import TopicWriter, Turn
 from pi_memory._topics.model import KINDS, Topic
 
 NEW = "new"
+_CURE = "If that lasts, choose another with `pi-memory topics config model`."
 _DISTILLED_CHARS = 100
 _SHOWN_CHARS = 200
 _REPLY_CHARS = 1600
@@ -61,7 +63,7 @@ def run(keeper: TopicWriter, helper: Helper, job: VerdictJob) -> None:
     if job.distill and id_ and job.said.decision:
         short = _ask(helper, "distill", job)
         if len(short) > edits.DECISION_CHARS or short.startswith(("{", "[", "<", "`")) or not storable(short):
-            raise HelperError("The helper model's answer was not one short sentence.")
+            raise HelperError(f"The helper model's answer was not one short sentence. {_CURE}")
         with keeper.guard:
             _reword(keeper, job, id_, edits.cut(storable(short), _DISTILLED_CHARS))
 
@@ -89,12 +91,12 @@ def _verdict(answer: str, job: VerdictJob, threshold: float) -> _Verdict:
     except (ValueError, RecursionError):
         verdict = _Verdict()
     if (work := verdict.is_requirement if verdict.work is None else verdict.work) is None:
-        raise HelperError("The helper model's answer was not a verdict.")
+        raise HelperError(f"The helper model's answer was not a verdict. {_CURE}")
     if not work:
         return replace(verdict, topic=None)
     topic = verdict.topic or _titled(verdict.title or "", job, threshold)
     if topic not in (NEW, *(candidate.id for candidate in job.candidates)):
-        raise HelperError("The helper model named a topic that was no candidate.")
+        raise HelperError(f"The helper model named a topic that was no candidate. {_CURE}")
     return replace(verdict, topic=topic)
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pi_memory._embedding.base import Embedder, Vector
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._llm import Bridge, open_helper
+from pi_memory._llm.helper import Helper
 from pi_memory._recall.query import Query
 from pi_memory._topics import capture, card, choosing, profiles, slow, tracker
 from pi_memory._topics.card import Card
@@ -22,9 +22,9 @@ from pi_memory._topics.profiles import Catalogue, Features
 from pi_memory._topics.sessions import Place
 from pi_memory._topics.signals import MOVES
 from pi_memory._topics.slow import VerdictJob
-from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.jobs import Jobs
 from pi_memory._workspace.project import Project
-from pi_memory._workspace.settings import Settings
+from pi_memory._workspace.state import State
 
 __all__ = ["Choice", "Topics"]
 
@@ -44,9 +44,11 @@ class _Asked:
 
 
 class Topics:
-    def __init__(self, folder: Folder, ledger: Ledger, embedder: Embedder, log_file: Path) -> None:
-        self._folder, self._ledger = folder, ledger
-        self._keeper = TopicWriter(folder, ledger, embedder, log_file)
+    """The tracker: chooses each prompt's topic, and keeps what each reply decided."""
+
+    def __init__(self, ledger: Ledger, embedder: Embedder, log_file: Path, state: State, jobs: Jobs) -> None:
+        self._ledger = ledger
+        self._keeper = TopicWriter(ledger, embedder, log_file, state, jobs)
         self._weights = tracker.fitted()
         self._asked: dict[tuple[str, str], _Asked] = {}
 
@@ -104,19 +106,15 @@ class Topics:
         self._keeper.read_back()
         return job
 
-    def refine(self, job: VerdictJob, settings: Settings, session_model: str, bridge: Bridge | None) -> None:
-        """The slow path. It blocks while the helper model thinks; a failure is logged and changes nothing."""
+    def refine(self, job: VerdictJob, helper: Helper) -> None:
+        """Have the helper model review a turn, and block while it thinks. A failure changes nothing."""
         try:
-            config = self._ledger.config()
-            chosen = {"model": config.model or "", "thinking": config.thinking or ""}
-            helper = open_helper(
-                self._folder, settings, session_model, bridge, fallback=config.fallback_model, **chosen
-            )
-            if helper:
-                slow.run(self._keeper, helper, job)
+            slow.run(self._keeper, helper, job)
         except (PiMemoryError, OSError) as error:
             self._keeper.log(f"ERROR: {describe(error)}")
-        self.flush()
+            raise
+        finally:
+            self.flush()
 
     def active(self, session: str) -> Topic | None:
         if not self._ledger.config().enabled:
@@ -142,18 +140,21 @@ class Topics:
     def card(self, topic: Topic) -> Card:
         return card.render(topic, self._keeper.topics(), now_ms())
 
-    def card_is_news(self, session: str, topic: Topic, marks: Sequence[str]) -> bool:
-        """Whether to send the card, given the marks of those in the model's context, oldest first."""
+    def take_card(self, session: str, topic: Topic, marks: Sequence[str]) -> Card | None:
+        """The topic's card if the model needs it, which then counts as sent.
+
+        `marks` are those of the cards in the model's context, oldest first.
+        """
         with self._keeper.guard:
             topics = self._keeper.topics()
             place = self._keeper.places.get(session, topics)
             if place.opened and place.active == topic.id:
-                return False
+                return None
             mark, last = card.render(topic, topics, 0).mark, marks[-1] if marks else None
             if (last, mark) == (place.sent, place.known):
-                return False
+                return None
             self._keeper.places.put(session, replace(place, sent=mark, known=mark))
-            return last != mark
+        return self.card(topic) if last != mark else None
 
     def log_injected(self, session: str, topic: Topic) -> None:
         mode = self._ledger.config().inject_display

@@ -1,1 +1,1 @@
-"""The facade's answers in words, for the command line and for Pi's screen alike."""
+"""The verbs' answers in words, for the command line and for Pi's screen alike."""

@@ -5,10 +5,10 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import groupby
 
+from pi_memory._actions.undo import Undone
 from pi_memory._entries.history import Change, Snapshot
 from pi_memory._entries.model import UNDATED, Entry
 from pi_memory._entries.review import Outcome, Proposal
-from pi_memory._facade.undoing import Undone
 from pi_memory._recall.render import brief
 from pi_memory._safety.secrets import mask
 
@@ -21,10 +21,12 @@ PURGE_LIMITS = (
 
 
 def count(number: int, one: str, many: str = "") -> str:
+    """A number with its noun: "1 entry", "1,200 entries". `many` is for a plural that is not `one` + "s"."""
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def place(entry: Entry) -> str:
+    """An entry's section and scope: "Findings, project billing"."""
     scope = (
         f"project {entry.project_id.rpartition('-')[0] or entry.project_id}" if entry.project_id else "global"
     )
@@ -32,12 +34,14 @@ def place(entry: Entry) -> str:
 
 
 def line(entry: Entry, chars: int = 0) -> str:
-    """Whole, or as one line with `chars` of its text."""
+    """An entry with its id and flags: whole, or cut to one line with `chars` of its text."""
     text = brief(entry.text, chars) if chars else mask(entry.text).replace("\n", "\n    ")
-    return f"{entry.id}  {'[x] ' * entry.done}{'[user] ' * entry.user}{text}"
+    flags = ("[x] " if entry.done else "") + ("[user] " if entry.user else "")
+    return f"{entry.id}  {flags}{text}"
 
 
 def listing(entries: Sequence[Entry]) -> str:
+    """Entries grouped by scope and section."""
     groups: dict[tuple[str, str], list[Entry]] = {}
     for entry in entries:
         groups.setdefault((entry.project_id, entry.section), []).append(entry)
@@ -46,11 +50,13 @@ def listing(entries: Sequence[Entry]) -> str:
 
 
 def details(entry: Entry) -> str:
+    """One entry, with where and when it was saved."""
     when = "" if entry.timestamp == UNDATED else f", {entry.timestamp[:10]}"
     return f"{line(entry)}\n({place(entry)}{when}; {entry.file})"
 
 
 def outcome(result: Outcome) -> str:
+    """What became of a text that was to be saved or forgotten."""
     entry = result.entry
     said = {
         "saved": f"Saved in {place(entry)} ({entry.file})",
@@ -64,10 +70,12 @@ def outcome(result: Outcome) -> str:
 
 
 def purged(entry: Entry) -> str:
+    """The confirmation of a purge, with what it cannot reach."""
     return f"Purged {entry.id} from the files, history, index and logs. {PURGE_LIMITS}"
 
 
 def proposal(waiting: Proposal) -> str:
+    """A change that waits for review, and why it waits."""
     entry, other = waiting.entry, waiting.other
     if waiting.action == "conflict":
         head = f"Conflict: {waiting.reason}. Approve keeps both; reject forgets the first."
@@ -79,21 +87,24 @@ def proposal(waiting: Proposal) -> str:
 
 
 def history(changes: Sequence[Change]) -> str:
+    """Changes grouped by step, each step with its time and author."""
     blocks = []
     for _, group in groupby(changes, lambda change: change.step):
         first = (step := list(group))[0]
-        session = f" in session {first.session}" * bool(first.session)
+        session = f" in session {first.session}" if first.session else ""
         head = f"{local_time(first.at)}  step {first.step}  by {first.who}{session}: {brief(first.why)}"
         blocks.append("\n  ".join([head, *_changes(step)]))
     return "\n".join(blocks) or "No changes on record."
 
 
 def undone(result: Undone) -> str:
-    kept = [f"Kept as changed since: {', '.join(result.kept[:_CHANGES_SHOWN])}"] * bool(result.kept)
+    """What an undo took back, and what it left."""
+    kept = [f"Kept as changed since: {', '.join(result.kept[:_CHANGES_SHOWN])}"] if result.kept else []
     return "\n  ".join([f"Undid step {result.step} ({brief(result.why)}).", *_changes(result.changes), *kept])
 
 
 def local_time(at: str) -> str:
+    """An ISO time in the local zone. Any other text, such as "never", comes back as it is."""
     with suppress(ValueError, OverflowError, OSError):
         return f"{datetime.fromisoformat(at).astimezone():%Y-%m-%d %H:%M}"
     return at
@@ -103,7 +114,9 @@ def _changes(step: Sequence[Change]) -> list[str]:
     lines = [
         f"{c.op} {c.kind} {c.id}: {_difference(c.before or {}, c.after or {})}" for c in step[:_CHANGES_SHOWN]
     ]
-    return lines + [f"and {len(step) - _CHANGES_SHOWN:,} more"] * (len(step) > _CHANGES_SHOWN)
+    if len(step) > _CHANGES_SHOWN:
+        lines.append(f"and {len(step) - _CHANGES_SHOWN:,} more")
+    return lines
 
 
 def _difference(before: Snapshot, after: Snapshot) -> str:

@@ -2,22 +2,25 @@
 
 from typing import TYPE_CHECKING
 
-from pi_memory._facade.trace import Trace, Weighed
-from pi_memory._facade.transfer import Imported
+from pi_memory._actions.transfer import Imported
+from pi_memory._actions.why import Trace, TracedHit
+from pi_memory._learning.report import Consolidation, LearningReport
 from pi_memory._wording.entries import count, local_time
 
 if TYPE_CHECKING:
-    from pi_memory import _learning, _sync
-    from pi_memory._facade.status import Status
+    from pi_memory import _sync
+    from pi_memory._actions.status import Status
 
 
 def status(state: "Status") -> list[str]:
-    """At most the ten lines that Pi's widget shows. Problems are not among them."""
+    """The state of memory in at most the ten lines that Pi's widget shows. Problems are not among them."""
     sidecar, index, spent = state.sidecar, state.index, state.helper_today
     project = (
         f"{state.project}, {count(state.project_entries, 'entry', 'entries')}, {state.project_memory_file}"
     )
     running = f"running (pid {sidecar.pid})" if sidecar.running else "not running"
+    pending = f", {index.pending:,} waiting" if index.pending else ""
+    made_by = f", by {index.embedder}" if index.embedder else ""
     rows = {
         "Memory folder": state.agent_dir,
         "Entries": f"{state.entries:,}; MEMORY.md has {count(state.lines, 'line')}; "
@@ -27,9 +30,7 @@ def status(state: "Status") -> list[str]:
         f"{count(state.queued_sessions, 'session')} queued; {state.review:,} to review",
         "Sidecar": f"{running}, {sidecar.socket}",
         "Embedder": state.embedder,
-        "Vector index": f"generation {index.generation}, {count(index.chunks, 'chunk')}"
-        + f", {index.pending:,} waiting" * bool(index.pending)
-        + f", by {index.embedder}" * bool(index.embedder),
+        "Vector index": f"generation {index.generation}, {count(index.chunks, 'chunk')}{pending}{made_by}",
         "Helper": f"{state.helper_model}; today {count(spent.calls, 'call')}, {count(spent.tokens, 'token')}",
         "Sync": _sync_state(state.sync) if state.sync else "not set up",
         "CLI": state.command,
@@ -38,7 +39,8 @@ def status(state: "Status") -> list[str]:
 
 
 def summary(state: "Status") -> str:
-    problems = f", {count(len(state.problems), 'problem')}" * bool(state.problems)
+    """The state of memory in one line."""
+    problems = f", {count(len(state.problems), 'problem')}" if state.problems else ""
     return f"pi-memory: {count(state.entries, 'entry', 'entries')}, {count(state.topics, 'topic')}{problems}"
 
 
@@ -48,22 +50,26 @@ def _sync_state(state: "_sync.SyncState") -> str:
 
 
 def trace(turn: Trace) -> str:
+    """What a prompt got, what it nearly got, and why."""
     topic = f"{turn.title} ({turn.topic}), by {turn.how}, score {turn.score:.2f}" if turn.topic else turn.how
     mode = "" if turn.semantic or not (turn.injected or turn.misses) else ", by words alone"
-    lines = [f"Prompt: {turn.prompt}", f"Topic: {topic}{'; its card went in' * turn.card}"]
-    lines.append(f"Injected (threshold {turn.min_relevance:g}{mode}):{' nothing' * (not turn.injected)}")
-    lines += map(_weighed, turn.injected)
-    lines += ["Near misses:", *map(_weighed, turn.misses)] * bool(turn.misses)
-    lines += [f"Withdrawn: {', '.join(turn.withdrawn)}"] * bool(turn.withdrawn)
+    lines = [f"Prompt: {turn.prompt}", f"Topic: {topic}{'; its card went in' if turn.card else ''}"]
+    lines.append(f"Injected (threshold {turn.min_relevance:g}{mode}):{'' if turn.injected else ' nothing'}")
+    lines += map(_scored, turn.injected)
+    if turn.misses:
+        lines += ["Near misses:", *map(_scored, turn.misses)]
+    if turn.withdrawn:
+        lines.append(f"Withdrawn: {', '.join(turn.withdrawn)}")
     return "\n".join([*lines, "Time: " + ", ".join(f"{step} {ms:.1f} ms" for step, ms in turn.ms.items())])
 
 
-def _weighed(hit: Weighed) -> str:
+def _scored(hit: TracedHit) -> str:
     scores = f"relevance {hit.relevance:.2f} (meaning {hit.semantic:.2f}, words {hit.lexical:.2f})"
-    return f"  {hit.id}  {hit.text}\n      {scores}{f'; {hit.reason}' * bool(hit.reason)}"
+    return f"  {hit.id}  {hit.text}\n      {scores}{f'; {hit.reason}' if hit.reason else ''}"
 
 
 def imported(report: Imported, dry_run: bool) -> str:
+    """The counts of an import, or the cost of queued sessions."""
     if report.sessions:
         return (
             f"{'Would queue' if dry_run else 'Queued'} {count(report.sessions, 'session')}. "
@@ -77,7 +83,8 @@ def imported(report: Imported, dry_run: bool) -> str:
     )
 
 
-def consolidation(done: "_learning.Consolidation", dry_run: bool) -> str:
+def consolidation(done: Consolidation, dry_run: bool) -> str:
+    """The counts of a consolidation, after a dry run's diff."""
     if not done.ran:
         return f"Consolidation skipped: {done.skipped}."
     head = (
@@ -88,7 +95,8 @@ def consolidation(done: "_learning.Consolidation", dry_run: bool) -> str:
     return "\n".join(filter(None, [done.diff.rstrip(), head, *done.notes]))
 
 
-def drain(done: "_learning.Report", dry_run: bool) -> str:
+def drain(done: LearningReport, dry_run: bool) -> str:
+    """The counts of a drain, and why sessions still wait."""
     if dry_run:
         head = f"The drain would read {count(done.sessions, 'session')}, about {count(done.tokens, 'token')}."
     else:
@@ -101,8 +109,9 @@ def drain(done: "_learning.Report", dry_run: bool) -> str:
 
 
 def sync(done: "_sync.SyncReport") -> str:
+    """What a sync received and sent."""
     conflicts = (
         f" {count(done.conflicts, 'entry', 'entries')} edited on two machines: see `pi-memory review`."
     )
     counts = f"{done.received:,} received, {done.sent:,} sent"
-    return f"Synced with {done.remote}: {counts}.{conflicts * bool(done.conflicts)}"
+    return f"Synced with {done.remote}: {counts}.{conflicts if done.conflicts else ''}"

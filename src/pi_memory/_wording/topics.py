@@ -10,12 +10,15 @@ from pi_memory._topics.model import Topic, now_ms
 
 
 def line(topic: Topic) -> str:
+    """A topic in one line: id, title, tags, status and age."""
     tags = "".join(f" #{brief(tag, 30)}" for tag in topic.tags)
     when = f", {age(topic.last_updated, now_ms())}" if topic.last_updated else ""
     return f"{brief(topic.id)}  {brief(topic.title, 80)}{tags} ({topic.status}{when})"
 
 
 def details(topic: Topic, titles: Mapping[str, str]) -> str:
+    """All of a topic. `titles` gives the titles of the topics that it refers to."""
+
     def named(id_: str) -> str:
         return f"{titles.get(id_, '?')} ({id_})" if id_ else ""
 
@@ -33,8 +36,10 @@ def details(topic: Topic, titles: Mapping[str, str]) -> str:
 
 
 def lineage(topics: Iterable[Topic]) -> str:
+    """A tree of which topic grew out of which."""
     return "\n".join(map(mask, tree(topics)))
 
 
 def settings(values: Mapping[str, str]) -> list[str]:
+    """The topic settings, one a line."""
     return [f"{name}: {value}" for name, value in values.items()]

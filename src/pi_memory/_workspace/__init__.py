@@ -1,1 +1,1 @@
-"""Where memory lives: settings, paths, project identity, atomic writes and locks."""
+"""What every other package stands on: settings, paths, projects, files, local state, logs and jobs."""

@@ -1,20 +1,15 @@
-"""This copy of pi-memory: where its files are, how it is run, and what Pi has installed beside it."""
+"""This copy of pi-memory: where its files are, and how it is run."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-from pi_memory._workspace import files
 
 PACKAGE = Path(__file__).absolute().parent.parent
 EXTENSION = PACKAGE / "extension"
-_ORIGINALS = re.compile(r"@?chendpoc/pi-memory|pi-topic-memory")
+WRITTEN_BY_INSTALL = "Written by `pi-memory install`"
 
 
 def launcher() -> Path | None:
@@ -41,15 +36,6 @@ def command_line() -> str:
     return shlex.join([str(path)] if path.exists() else command())
 
 
-def originals(pi_dir: Path) -> list[str]:
-    """A notice, with its cure, for each of the two original extensions that Pi still loads."""
-    cures = []
-    settings = files.read_state(pi_dir / "settings.json", dict[str, Any], {})
-    with suppress(TypeError, AttributeError):
-        for item in settings.get("packages", ()):
-            if _ORIGINALS.search(source := item if isinstance(item, str) else item.get("source")):
-                cures.append(f"run `pi remove {source}`")
-        listed = [path for path in settings.get("extensions", ()) if path[:1] not in "-!"]
-        cures += [f"take {path} out of Pi's settings.json" for path in listed if _ORIGINALS.search(path)]
-    cures += [f"delete {path}" for path in sorted(pi_dir.glob("extensions/pi-topic-memory*"))]
-    return [f"An extension that this one replaces is still installed: {cure}." for cure in cures]
+def is_ours(path: Path) -> bool:
+    """Whether `pi-memory install` wrote this file, so that we may replace or remove it."""
+    return path.is_file() and WRITTEN_BY_INSTALL.encode() in path.read_bytes()

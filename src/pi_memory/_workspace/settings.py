@@ -35,6 +35,8 @@ def _trusted(default: T, doc: str, *choices: str, low: float = 0) -> T:
 
 @dataclass(frozen=True)
 class Settings:
+    """Every setting of one caller. Each field with a description is the variable PI_MEMORY_<ITS NAME>."""
+
     agent_dir: str = _trusted("~/.pi/pi-memory-data", "The memory folder")
     env_file: str = _trusted("", "A further file of settings")
     python: str = _trusted("", "A Python that has pi-memory, for the extension to run; empty: its own")
@@ -83,6 +85,18 @@ class Settings:
     """Pi's own agent folder."""
     notices: tuple[str, ...] = ()
     """What was wrong with the settings, and so ignored."""
+
+    @property
+    def topic_log(self) -> Path:
+        """The tracker's log, where pi-topic-memory kept it."""
+        return self.pi_dir / "topic-memory.log"
+
+    @property
+    def embedder_name(self) -> str:
+        """The embedder that these settings ask for, in words. Equal words mean comparable vectors."""
+        models = {"ollama": self.ollama_embed_model, "openai": self.openai_embed_model}
+        size = f"{self.embed_dim} dimensions" if self.embed_dim > 0 and self.embedder != "local" else ""
+        return " ".join(filter(None, (self.embedder, models.get(self.embedder), size)))
 
 
 VARIABLES: dict[str, Field[Any]] = {f.name.upper(): f for f in fields(Settings) if f.metadata}

@@ -51,9 +51,18 @@ export function renderedCap(folder: string, cwd: string, subagent: boolean): Cap
   return { text: "", seen: {}, ...found?.[subagent ? "subagent" : "root"], missed: true };
 }
 
+/** The variables from which Python works out this session's helper model, with every credential blanked. */
+function helperVariables(): Record<string, string> {
+  const names = /^PI_MEMORY_(HELPER_(MODEL|API_KEY)|OPENAI_COMPAT_.*|OLLAMA_.*)$/;
+  const blanked = (name: string, value: string) => (name.endsWith("_KEY") ? value && "-" : value.replace(/(?<=\/\/)[^/]*@/, "-@").replace(/\?.*/, "?"));
+  const pairs = Object.entries(process.env).flatMap(([name, value = ""]) => (names.test(name) ? [[name, blanked(name, value)]] : []));
+  const paths = ["PI_MEMORY_ENV_FILE", "PI_CODING_AGENT_DIR"].flatMap((name) => (process.env[name] ? [[name, expand(process.env[name])]] : []));
+  return Object.fromEntries([...pairs, ...paths]);
+}
+
 /** Queue a session for the drain. */
 export function queueSession(folder: string, session: object): void {
-  const own = { helper: setting("HELPER_MODEL"), review: isOn("REVIEW"), scope: setting("SCOPE")?.toLowerCase() };
+  const own = { env: helperVariables(), helper: setting("HELPER_MODEL"), review: isOn("REVIEW"), scope: setting("SCOPE")?.toLowerCase() };
   const line = JSON.stringify({ ...session, ...own, reason: "settled", enqueuedAt: new Date().toISOString() });
   try {
     mkdirSync(folder, { recursive: true, mode: 0o700 });

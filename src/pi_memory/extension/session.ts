@@ -51,12 +51,16 @@ export function attach(pi: ExtensionAPI, python?: string): void {
       session_name: session.getSessionName(),
       model: model && `${model.provider}/${model.id}`,
       env: Object.fromEntries(env),
+      environment: process.env,
       cwd,
       subagent,
       calls: true,
       dialogs: ctx.hasUI,
     };
   }
+
+  /** Python needs the session's commands only to tell one from a path at the start of a prompt. */
+  const commands = () => (prompt.startsWith("/") ? pi.getCommands().map((command) => command.name) : []);
 
   async function ask(ctx: ExtensionContext, frame: Frame, ms: number, options = {}): Promise<Frame> {
     current = ctx;
@@ -119,7 +123,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
     start(ctx);
     if (subagent) return;
     prompt = event.text.length > MAX_TEXT ? `${event.text.slice(0, MAX_TEXT / 2)}\n${event.text.slice(-MAX_TEXT / 2)}` : event.text;
-    const frame = { type: "preflight", prompt, ...(await context(ctx)) };
+    const frame = { type: "preflight", prompt, commands: commands(), ...(await context(ctx)) };
     const result = await attempt(ctx, frame, deadline - Date.now(), { signal: ctx.signal });
     late = result ? 0 : late + 1;
     if (late === LATE_TURNS && sidecar.connected) tell(`the sidecar does not answer, so recall is off. End its process (${sidecar.pid()}); a new one will start.`);
@@ -161,7 +165,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   pi.on("agent_settled", async (_, ctx) => {
     running = false;
     unsaved = [];
-    const frame = { type: "settle", prompt, reply };
+    const frame = { type: "settle", prompt, reply, commands: commands() };
     const { session_file: sessionFile, model } = about(ctx);
     const queue = () => sessionFile && queueSession(folder, { sessionFile, model, isSubagent: subagent });
     prompt = reply = "";

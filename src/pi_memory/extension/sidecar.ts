@@ -126,6 +126,7 @@ export class Sidecar {
     const serve = ["serve", "--agent-dir", this.folder, ...(pipes ? ["--stdio"] : [])];
     const args = this.python ? ["-P", "-m", "pi_memory", ...serve] : [beside("../../../bin/pi-memory"), ...serve];
     const { PI_SESSION_ID, PI_MEMORY_ROOT_PID, ...env } = process.env;
+    env.PI_MEMORY_STARTED_BY_SESSION = "1";
     if (env.PI_MEMORY_ENV_FILE && !env.PI_MEMORY_ENV_FILE.startsWith("~")) env.PI_MEMORY_ENV_FILE = resolve(env.PI_MEMORY_ENV_FILE);
     for (const python of this.python ? [this.python] : WINDOWS ? ["py", "python"] : ["python3", "python"]) {
       const child = spawn(python, args, { cwd: homedir(), env, detached: !WINDOWS, windowsHide: true, stdio: pipes ? "pipe" : "ignore" });

@@ -8,6 +8,7 @@ _OUR_TAG, _ESCAPED = re.compile(f"<{_NAME}", re.I), re.compile(f"&lt;{_NAME}", r
 
 
 def load(*names: str) -> str:
+    """The text files of these names, joined."""
     return "\n".join(Path(__file__).with_name(f"{name}.txt").read_text("utf-8") for name in names)
 
 

@@ -1,6 +1,7 @@
-"""Move memory in and out: our JSON, any Markdown list, and Pi's session files."""
+"""The verbs `export` and `import`: our JSON, any Markdown list, and a host's session files."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,15 +10,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from pi_memory._actions.entries import parse_scope, parse_section, visible_scopes, writing
 from pi_memory._entries import gate, markdown
 from pi_memory._entries.model import UNDATED, Entry, new_id, now
 from pi_memory._entries.scope import MAIN
 from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
-from pi_memory._facade import writing
-from pi_memory._facade.core import View
+from pi_memory._learning import sessions
+from pi_memory._learning.drain import tokens_to_learn
 from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask
+from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
 from pi_memory._workspace.project import About
 
@@ -30,6 +33,8 @@ _FORBIDS = re.compile(
 
 
 class Imported(msgspec.Struct):
+    """What an import took in, or in a dry run would take."""
+
     entries: int = 0
     topics: int = 0
     repeats: int = 0
@@ -42,6 +47,8 @@ class Imported(msgspec.Struct):
 
 
 class _Export(msgspec.Struct, frozen=True):
+    """The JSON that `export` writes."""
+
     format: str
     version: int
     projects: dict[str, About] = {}
@@ -50,44 +57,50 @@ class _Export(msgspec.Struct, frozen=True):
 
 
 def as_json(entry: Entry) -> dict[str, Any]:
+    """An entry as `--json` and exports give it, with its text masked."""
     return msgspec.structs.asdict(entry) | {"text": mask(entry.text), "scope": entry.scope}
 
 
-def export(view: View) -> dict[str, Any]:
+def export(services: Services, caller: Caller) -> dict[str, Any]:
     """Every project's entries and topics; for a model, only what it sees from here."""
-    core, scopes = view.core, writing.visible(view)
-    if problems := core.store.problems(scopes):
+    scopes = visible_scopes(services, caller)
+    if problems := services.store.problems(scopes):
         raise PiMemoryError(problems[0])
-    projects = {id_: about for id_, about in core.projects.known().items() if id_ in scopes}
-    entries = [as_json(entry) for entry in core.store.entries(scopes)]
+    projects = {id_: about for id_, about in services.projects.known().items() if id_ in scopes}
+    entries = [as_json(entry) for entry in services.store.entries(scopes)]
     topics = [
-        t.as_dict() for t in core.ledger.topics().values() if view.actor.is_user or t.is_in(view.project)
+        t.as_dict() for t in services.ledger.topics().values() if caller.is_user or t.is_in(caller.project)
     ]
     exported: dict[str, Any] = msgspec.to_builtins(_Export(FORMAT, VERSION, projects, entries, topics))
     return exported
 
 
-def is_sessions(path: Path) -> bool:
-    return path.suffix.lower() == ".jsonl" or (path.is_dir() and not (path / MAIN).exists())
+def import_(
+    services: Services, caller: Caller, path: Path, *, section: str | None, scope: str | None, dry_run: bool
+) -> Imported:
+    """Take in an export or a Markdown list as one step, or queue session files for the drain."""
+    if path.suffix.lower() == ".jsonl" or (path.is_dir() and not (path / MAIN).exists()):
+        return _import_sessions(services, caller, path, dry_run)
+    return _import_file(services, caller, path, section, scope, dry_run)
 
 
-def import_sessions(view: View, path: Path, dry_run: bool) -> Imported:
-    """Queue Pi's session files for the drain."""
-    from pi_memory._learning import Queued
-
-    found, tokens = view.core.learner.estimate([path])
+def _import_sessions(services: Services, caller: Caller, path: Path, dry_run: bool) -> Imported:
+    found = sessions.find_session_files(caller.host, Path(os.path.abspath(path)))
+    tokens = sum(tokens_to_learn(services, caller.host.read_transcript(file)) for file in found)
     if not dry_run:
-        view.core.learner.enqueue(*(Queued(str(file), "import") for file in found))
+        sessions.enqueue_imported(services, caller, found)
     return Imported(sessions=len(found), tokens=tokens)
 
 
-def import_file(view: View, path: Path, section: str | None, scope: str | None, dry_run: bool) -> Imported:
+def _import_file(
+    services: Services, caller: Caller, path: Path, section: str | None, scope: str | None, dry_run: bool
+) -> Imported:
     path = path / MAIN if path.is_dir() else path
     if not path.exists():
         raise PiMemoryError(f"{path} does not exist.")
     text = _read(path)
     if path.suffix.lower() == ".json" or re.match(r'\s*\{\s*"', text):
-        return _import_export(view, path, text, dry_run)
+        return _import_export(services, caller, path, text, dry_run)
     documents = {path.name: markdown.parse(text)}
     if path.name == MAIN:
         documents |= {
@@ -96,18 +109,18 @@ def import_file(view: View, path: Path, section: str | None, scope: str | None, 
     rows = []
     for name, document in documents.items():
         for item, fact in _facts(document):
-            chosen = writing.section_of(section, item.entry.section)
+            chosen = parse_section(section, item.entry.section)
             dated = item.entry.timestamp if item.entry.timestamp != UNDATED else now()
             entry = replace(item.entry, id=new_id(), section=chosen, text=fact, timestamp=dated, typed=False)
             rows.append(
                 (
                     f"{name}, line {item.start + 1}",
-                    replace(entry, project_id=writing.scope_of(view, scope, chosen)),
+                    replace(entry, project_id=parse_scope(caller, scope, chosen)),
                 )
             )
     if not rows:
         raise PiMemoryError(f"{path} holds no list items. Write each fact as a bullet: `- fact`.")
-    return _add(view, path, rows, Imported(), dry_run, trusted=False)
+    return _add(services, caller, path, rows, Imported(), dry_run, trusted=False)
 
 
 def _read(path: Path) -> str:
@@ -132,7 +145,7 @@ def _facts(document: markdown.Document) -> Iterator[tuple[markdown.Item, str]]:
         yield item, f"{lead or heading}: {text}" if (lead or heading) and not _FORBIDS.match(text) else text
 
 
-def _import_export(view: View, path: Path, text: str, dry_run: bool) -> Imported:
+def _import_export(services: Services, caller: Caller, path: Path, text: str, dry_run: bool) -> Imported:
     from pi_memory._topics.actions import import_topics
 
     try:
@@ -145,34 +158,33 @@ def _import_export(view: View, path: Path, text: str, dry_run: bool) -> Imported
         raise PiMemoryError(
             f"{path} is {data.format[:40]!r} version {data.version}. Update pi-memory to read it."
         )
-    if not view.actor.is_user:
-        raise PiMemoryError("Only the user can import an export.")
+    caller.require_user("import an export")
     report, rows = Imported(), []
     for number, row in enumerate(data.entries, 1):
         try:
             rows.append((f"{path.name}, entry {number}", _exported_entry(row, data)))
         except ValueError as error:
             report.refused.append(f"{path.name}, entry {number}: {error}")
-    core = view.core
-    core.flush_topics()
-    with core.store.history.one_step():
+    services.flush_topics()
+    with services.store.history.one_step():
         for id_, about in ({} if dry_run else data.projects).items():
-            ours = core.projects.known().get(id_, about)
-            core.projects.describe(id_, About(ours.name, tuple(sorted({*ours.remotes, *about.remotes}))))
+            ours = services.projects.known().get(id_, about)
+            services.projects.describe(id_, About(ours.name, tuple(sorted({*ours.remotes, *about.remotes}))))
         # An entry that is still live here may have been edited or moved since, and that stands.
-        live = core.store.lookup((entry.id for _, entry in rows), core.store.scopes())
-        purged = {stone.id for stone in core.store.history.tombstones() if stone.op == "purge"}
+        live = services.store.lookup((entry.id for _, entry in rows), services.store.scopes())
+        purged = {stone.id for stone in services.store.history.tombstones() if stone.op == "purge"}
         report.refused += [f"{where}: it was purged here." for where, entry in rows if entry.id in purged]
         report.repeats += sum(entry.id in live for _, entry in rows)
         _add(
-            view,
+            services,
+            caller,
             path,
             [row for row in rows if row[1].id not in live and row[1].id not in purged],
             report,
             dry_run,
             trusted=True,
         )
-        topics = import_topics(core.ledger, view.actor, data.topics, dry_run=dry_run)
+        topics = import_topics(services.ledger, caller.actor, data.topics, dry_run=dry_run)
     report.topics = len(topics.added)
     report.repeats += topics.skipped
     report.refused += [f"{path.name}: {line}" for line in topics.refused]
@@ -191,7 +203,8 @@ def _exported_entry(row: object, data: _Export) -> Entry:
 
 
 def _add(
-    view: View,
+    services: Services,
+    caller: Caller,
     path: Path,
     rows: Iterable[tuple[str, Entry]],
     report: Imported,
@@ -199,11 +212,12 @@ def _add(
     *,
     trusted: bool,
 ) -> Imported:
-    with writing.step(view, f"import of {path.name}") as step:
+    """Add entries as one step, counting each in the report. Each row says where its entry came from."""
+    with writing(services, caller, f"import of {path.name}") as step:
         for where, entry in rows:
             try:
                 status = _add_one(
-                    view, step, replace(entry, text=gate.clean(entry.text).text), dry_run, trusted
+                    services, caller, step, replace(entry, text=gate.clean(entry.text).text), dry_run, trusted
                 )
             except PiMemoryError as error:
                 report.refused.append(f"{where}: {error}")
@@ -214,20 +228,22 @@ def _add(
     return report
 
 
-def _add_one(view: View, step: Step, entry: Entry, dry_run: bool, trusted: bool) -> str:
-    """The count in `Imported` that this entry adds to."""
-    scopes = [entry.project_id] if trusted or not entry.project_id else view.scopes
+def _add_one(
+    services: Services, caller: Caller, step: Step, entry: Entry, dry_run: bool, trusted: bool
+) -> str:
+    """Add one entry, and return the name of the count in `Imported` that it adds to."""
+    scopes = [entry.project_id] if trusted or not entry.project_id else caller.scopes
     if step.repeat_of(entry.text, scopes, ticked=entry.done):
         return "repeats"
     # A list from elsewhere may be a stranger's, so it is checked like a model's text.
     doubtful = not trusted and bool(suspicion(entry.text))
-    if view.actor.is_user and not doubtful:
+    if caller.is_user and not doubtful:
         step.add(entry)
         return "entries"
-    settings = dataclasses.replace(view.settings, review=view.settings.review and not view.actor.is_user)
+    settings = dataclasses.replace(caller.settings, review=caller.settings.review and not caller.is_user)
     if dry_run:
         return "review" if doubtful or settings.review else "entries"
-    outcome = view.core.review.offer(
-        step, entry.text, entry.section, entry.project_id, view.project, settings
+    outcome = services.review.offer(
+        step, entry.text, entry.section, entry.project_id, caller.project, settings
     )
     return {"saved": "entries", "review": "review"}.get(outcome.status, "repeats")

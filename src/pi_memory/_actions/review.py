@@ -1,28 +1,32 @@
-"""The user's verdict on what waits: a model's proposals, and two machines' edits of one entry."""
+"""The verbs of review: list what waits for the user, and carry out their verdict.
+
+Two things wait: a model's proposals, and entries that two machines edited differently.
+"""
 
 from typing import Literal
 
 from msgspec.structs import replace
 
+from pi_memory._actions.entries import name_some, writing
 from pi_memory._entries.history import Change, restore, tombstone
 from pi_memory._entries.review import Proposal
 from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
-from pi_memory._facade import writing
-from pi_memory._facade.core import View
 from pi_memory._safety.secrets import mask
+from pi_memory._services import Caller, Services
 
 Verdict = Literal["approve", "reject", "keep-both"]
 
 
-def waiting(view: View) -> list[Proposal]:
-    found = [*_proposals(view), *_conflicts(view)]
-    return [proposal for proposal in found if view.actor.is_user or proposal.entry.project_id in view.scopes]
+def waiting(services: Services, caller: Caller) -> list[Proposal]:
+    """All that waits for review. A model sees only its own project's."""
+    found = [*_proposals(services), *_conflicts(services)]
+    return [proposal for proposal in found if caller.is_user or proposal.entry.project_id in caller.scopes]
 
 
-def _proposals(view: View) -> list[Proposal]:
-    """Each as it stands now: what it would replace or forget may have been edited or removed since."""
-    store, found, held = view.core.store, [], view.core.review.waiting()
+def _proposals(services: Services) -> list[Proposal]:
+    """The models' proposals as they stand now: their targets may have been edited or removed since."""
+    store, found, held = services.store, [], services.review.waiting()
     live = store.lookup(((p.other or p.entry).id for p in held), store.scopes()) if held else {}
     for proposal in held:
         target = live.get((proposal.other or proposal.entry).id)
@@ -34,8 +38,9 @@ def _proposals(view: View) -> list[Proposal]:
     return found
 
 
-def _conflicts(view: View) -> list[Proposal]:
-    store, found = view.core.store, {}
+def _conflicts(services: Services) -> list[Proposal]:
+    """The sync conflicts that are not settled, and of which both versions are still live."""
+    store, found = services.store, {}
     settled = {change.id for change in store.history.changes('"op":"resolve"')}
     for change in store.history.changes('"op":"conflict"'):
         ids = [entry.id for entry in (restore(change.after), restore(change.before)) if entry]
@@ -49,32 +54,38 @@ def _conflicts(view: View) -> list[Proposal]:
     return list(found.values())
 
 
-def decide(view: View, id_: str, verdict: Verdict) -> Proposal:
-    """In a conflict, approving keeps both versions too, and rejecting forgets the one of that id."""
-    if not view.actor.is_user:
+def decide(services: Services, caller: Caller, id_: str, verdict: Verdict) -> Proposal:
+    """Approve or reject one proposal, or keep both it and what it would replace. Only the user can.
+
+    In a conflict, approving keeps both versions, and rejecting forgets the one of that id.
+    """
+    if not caller.is_user:
         raise PiMemoryError("Only the user can review. Ask them to run /memory review.")
-    with view.core.folder.lock():
-        proposal = _find(waiting(view), id_)
+    with services.folder.lock():
+        proposal = _find_proposal(waiting(services, caller), id_)
         if verdict == "keep-both" and proposal.action == "forget":
             raise PiMemoryError(f"{proposal.id} would only forget an entry. Approve or reject it.")
         proposal = replace(proposal, other=None) if verdict == "keep-both" else proposal
-        with writing.step(view, f"review of {proposal.who or 'sync'}'s {proposal.action}") as step:
-            (_reject if verdict == "reject" else _approve)(view, step, proposal)
+        with writing(services, caller, f"review of {proposal.who or 'sync'}'s {proposal.action}") as step:
+            if verdict == "reject":
+                _reject(step, proposal)
+            else:
+                _approve(services, step, proposal)
         if proposal.action != "conflict":
-            view.core.review.keep([other for other in _proposals(view) if other.id != proposal.id])
+            services.review.keep([other for other in _proposals(services) if other.id != proposal.id])
     return proposal
 
 
-def _find(proposals: list[Proposal], id_: str) -> Proposal:
+def _find_proposal(proposals: list[Proposal], id_: str) -> Proposal:
     found = [p for p in proposals if p.id == id_] or [p for p in proposals if id_ and p.id.startswith(id_)]
     if len(found) == 1:
         return found[0]
-    candidates = writing.named([proposal.entry for proposal in found or proposals]) or "nothing"
+    candidates = name_some([proposal.entry for proposal in found or proposals]) or "nothing"
     raise PiMemoryError(f"{id_[:40]!r} does not name one waiting change. Waiting: {candidates}.")
 
 
-def _approve(view: View, step: Step, proposal: Proposal) -> None:
-    entry, scopes = proposal.entry, view.core.store.scopes()
+def _approve(services: Services, step: Step, proposal: Proposal) -> None:
+    entry, scopes = proposal.entry, services.store.scopes()
     if proposal.action == "conflict":
         step.note(Change(id=proposal.id, op="resolve"))
     elif proposal.action == "forget":
@@ -86,7 +97,7 @@ def _approve(view: View, step: Step, proposal: Proposal) -> None:
         step.add(entry)
 
 
-def _reject(view: View, step: Step, proposal: Proposal) -> None:
+def _reject(step: Step, proposal: Proposal) -> None:
     entry = proposal.entry
     if proposal.action == "conflict":
         step.remove(entry, op="forget")

@@ -1,0 +1,139 @@
+"""The verbs `history` and `undo`: look back through the changes, and take a step back."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from pi_memory._actions.entries import find, visible_scopes, writing
+from pi_memory._entries.history import Change, restore
+from pi_memory._entries.model import Actor, Entry
+from pi_memory._entries.store import Step
+from pi_memory._errors import PiMemoryError
+from pi_memory._safety.secrets import mask
+from pi_memory._services import Caller, Services
+
+# Steps that nobody asked for and that come with every turn; a plain `undo` means the one before them.
+_BACKGROUND = ("tracker", "sync")
+
+
+class Undone(msgspec.Struct, frozen=True):
+    """What `undo` did: the step, why that had been made, and the changes that took it back."""
+
+    step: str
+    why: str
+    changes: list[Change]
+    kept: list[str]
+    """The ids that were edited since, and so left as they are."""
+
+
+def history(services: Services, caller: Caller, id_: str | None) -> list[Change]:
+    """Every change, or those of one entry, topic or step; oldest first."""
+    changes = services.store.history.changes(id_ or "")
+    if not caller.is_user:
+        states = ((c, c.after or c.before or {}) for c in changes if c.kind == "entry")
+        changes = [change for change, state in states if state.get("project_id", "") in caller.scopes]
+    if not id_:
+        return changes
+    fits = {key for change in changes for key in (change.id, change.step) if key.startswith(id_)}
+    if id_ not in fits and len(fits) > 1:
+        raise PiMemoryError(
+            f"{id_[:40]!r} fits {len(fits)} ids: {', '.join(sorted(fits)[:5])}. Give more of it."
+        )
+    if not fits:
+        find(services, caller, id_)  # an entry typed by hand has no history yet; anything else is refused
+    wanted = {id_} if id_ in fits else fits
+    return [change for change in changes if wanted & {change.id, change.step}]
+
+
+def undo(services: Services, caller: Caller, step_id: str | None) -> Undone:
+    """Take back the named step, or else this machine's last. What was edited since is kept.
+
+    A model can undo only its own session's steps. A purge cannot be undone.
+    """
+    services.flush_topics()
+    with services.store.history.one_step():
+        changes = _step_to_undo(services, caller, step_id)
+        first = changes[0]
+        if not caller.is_user and (Actor(first.who, first.session) != caller.actor or caller.settings.review):
+            raise PiMemoryError("Only the user can undo that step.")
+        entries = [change for change in changes if change.kind == "entry"]
+        purged = any(change.op == "purge" for change in entries)
+        with writing(services, caller, "undo", first.step) as step:
+            kept = [
+                c.id for c in _net_changes(entries) if purged or not _revert_change(services, caller, step, c)
+            ]
+        written = step.written
+        if topics := [change for change in changes if change.kind != "entry"]:
+            from pi_memory._topics.actions import revert
+
+            written = written + revert(services.ledger, topics, caller.actor, first.step)
+            kept += sorted({c.id for c in topics} - {c.id for c in written})
+        if not written:
+            # On record all the same, so that the next `undo` goes further back.
+            services.store.history.record(caller.actor, "undo", [Change(id=first.id, op="keep")], first.step)
+    if purged:
+        raise PiMemoryError("That step was a purge, which cannot be undone. A further `undo` goes past it.")
+    return Undone(first.step, first.why, written, kept)
+
+
+def _step_to_undo(services: Services, caller: Caller, step_id: str | None) -> list[Change]:
+    """The changes of the named step, or of the last one made here that is not undone or automatic."""
+    steps: dict[str, list[Change]] = {}
+    for change in services.store.history.changes():
+        steps.setdefault(change.step, []).append(change)
+    undone: set[str] = set()
+    for step, changes in reversed(steps.items()):
+        if step not in undone:
+            undone.add(changes[0].undoes)
+    if step_id:
+        if not (named := history(services, caller, step_id)):
+            raise PiMemoryError(f"History holds no change to {step_id[:40]}.")
+        if named[-1].step in undone:
+            raise PiMemoryError(f"Step {named[-1].step} has been undone already.")
+        return steps[named[-1].step]
+    device = services.folder.device
+    for step, changes in reversed(steps.items()):
+        first = changes[0]
+        if (
+            first.device == device
+            and first.who not in _BACKGROUND
+            and not first.undoes
+            and step not in undone
+        ):
+            return changes
+    raise PiMemoryError("There is nothing to undo.")
+
+
+def _net_changes(changes: Sequence[Change]) -> list[Change]:
+    """One change for each id: from its first state in the step to its last."""
+    net: dict[str, Change] = {}
+    for change in changes:
+        net[change.id] = msgspec.structs.replace(change, before=net.get(change.id, change).before)
+    return list(net.values())
+
+
+def _revert_change(services: Services, caller: Caller, step: Step, change: Change) -> bool:
+    """Add the reverse of a change to the step. False if the entry has changed since."""
+    if change.op not in ("add", "edit", "remove", "forget"):
+        step.note(Change(id=change.id, op="keep"))  # lifts a rejection's tombstone
+        return True
+    before, after = restore(change.before), restore(change.after)
+    if (change.before and not before) or (change.after and not after):
+        return False  # purged since
+    scopes = [entry.project_id for entry in (after, before) if entry]
+    current = step.get(change.id, [*scopes, *visible_scopes(services, caller)])
+    if current and current.typed and _meaning(current) != _meaning(after):
+        # A twin of the bullet may have come by its id.
+        twins = (entry for entry in services.store.entries(scopes) if _meaning(entry) == _meaning(after))
+        current = next(twins, current) if after else None
+    if _meaning(current) != _meaning(after):
+        return False
+    if before and change.op == "forget" and not before.typed and step.repeat_of(before.text, scopes):
+        return False  # saved again since
+    step.revert(change.id, current, change.before)
+    return True
+
+
+def _meaning(entry: Entry | None) -> object:
+    """What must be equal for an entry to count as unchanged."""
+    return entry and (mask(entry.text), entry.section, entry.project_id, entry.user, entry.done)

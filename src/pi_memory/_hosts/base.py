@@ -1,0 +1,120 @@
+"""`Host`: all that differs from one coding agent to the next, and the records that pass through it."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from pi_memory._errors import PiMemoryError
+from pi_memory._workspace.settings import Settings
+
+HELPER_CHILD = "PI_MEMORY_HELPER_CHILD"
+"""Set for a host that runs only to answer a helper call. Memory stays off inside it."""
+
+
+class ModelCall(msgspec.Struct, frozen=True):
+    """One question to a model. The extension gets it as a `complete` call."""
+
+    model: str
+    system: str
+    prompt: str
+    thinking: str = ""
+    timeout_ms: int = 30_000
+    api_key: str = ""
+
+
+class ModelAnswer(msgspec.Struct, frozen=True):
+    """What a model answered."""
+
+    text: str
+    tokens: int = 0
+    """Input and output together; 0 when the provider does not say."""
+    cut: bool = False
+    """The provider ended it early."""
+
+
+AskModel = Callable[[ModelCall], ModelAnswer]
+"""A way to reach a model. Raises `HelperError` or `TimeoutError`; `ConnectionError` if its session ended."""
+
+
+class NotASession(PiMemoryError):
+    """A file is not one of the host's session files."""
+
+
+class SessionHeader(msgspec.Struct, frozen=True):
+    """What a session file says of itself at its start."""
+
+    id: str
+    cwd: str
+    started: str
+
+
+class Message(msgspec.Struct, frozen=True):
+    """The words of the user or of the assistant, without anything that the host pasted in. Not masked."""
+
+    key: str
+    """The same in every fork and clone of the session."""
+    role: str
+    text: str
+
+
+class Compaction(msgspec.Struct, frozen=True):
+    """A point at which the host replaced earlier messages by a summary."""
+
+    id: str
+    summary: str
+    export: str
+    """The Memory Export that was taken out of the summary, if one was."""
+    summarised: tuple[int, ...]
+    """The positions of the messages that it replaced."""
+    summary_calls: int
+    """How many model calls wrote the summary. Each was asked for an export of its own part."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """A session's active branch. It holds no message's text, since a session file may be huge."""
+
+    header: SessionHeader
+    model: str
+    """The last model that the session used, as provider/id."""
+    compactions: tuple[Compaction, ...]
+    positions: tuple[int, ...]
+    """Where each message is in the file, in order."""
+    messages_at: Callable[[Iterable[int]], Iterator[Message]]
+    """Reads the messages at these positions."""
+
+
+class Host(Protocol):
+    """A coding agent that we serve. It knows that agent's formats and commands, and no rule about memory."""
+
+    name: str
+
+    def strip_slash_command(self, prompt: str, commands: Collection[str]) -> str:
+        """Remove a leading command: `/skill:review fix login` becomes `fix login`.
+
+        `commands` are those that the session has. Any other first word, such as `/healthz`, stays.
+        """
+
+    def read_header(self, path: Path) -> SessionHeader:
+        """The start of a session file. Raises `NotASession` or `OSError`."""
+
+    def read_transcript(self, path: Path) -> Transcript:
+        """A whole session file. Raises `NotASession` or `OSError`."""
+
+    def ask_model(self, settings: Settings, environment: Mapping[str, str], call: ModelCall) -> ModelAnswer:
+        """Ask a model by running the agent once, with its own credentials, and with tools and memory off.
+
+        Raises `HelperError` or `TimeoutError`.
+        """
+
+    def install(self, settings: Settings) -> str:
+        """Have the agent load pi-memory. Returns what to tell the user. Raises `PiMemoryError`."""
+
+    def uninstall(self, settings: Settings) -> list[Path]:
+        """Undo `install`, and return the files that were removed."""
+
+    def conflicts(self, settings: Settings) -> list[str]:
+        """A notice, with its cure, for each memory extension that we replace and the agent still loads."""

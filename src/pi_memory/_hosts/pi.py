@@ -1,0 +1,278 @@
+"""Pi as a host: its commands, its session files, its one-shot mode, and how it comes to load us.
+
+Pi's events arrive as frames from extension/, which is the other half of this file.
+"""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from string import Template
+from typing import Any, BinaryIO, NamedTuple
+
+from pi_memory._errors import HelperError, PiMemoryError
+from pi_memory._hosts.base import (
+    HELPER_CHILD,
+    Compaction,
+    Message,
+    ModelAnswer,
+    ModelCall,
+    NotASession,
+    SessionHeader,
+    Transcript,
+)
+from pi_memory._workspace import files, installation
+from pi_memory._workspace.settings import Settings
+from pi_memory._workspace.state import digest
+
+SPLIT_TURN = "**Turn Context (split turn):**"
+"""Pi puts this line between the two parts of a summary that it made in two calls."""
+
+_LEADING_COMMAND = re.compile(r"/(\S+)\s+(?=\S)")
+_MAX_HEADER_BYTES = 65_536
+_SPEAKERS = ("user", "assistant")
+# Pi pastes skills and attached files into a user's message, but they are not the user's words.
+_PASTED = (
+    ('<skill name="', "</skill>"),
+    ('<file name="', "</file>"),
+    ("<private_memory>", "</private_memory>"),
+)
+
+# No session file, tools, extensions, skills, templates, context files, project files or APPEND_SYSTEM.md.
+_BARE_FLAGS = ("-p", "--no-session", "-nt", "-ne", "-ns", "-np", "-nc", "-na", "--append-system-prompt", "")
+# The time-out is ours to enforce, so a Pi that outlived us would go on waiting for a hung model.
+_EXIT_WITH_PARENT = """export default () => void setInterval(() => {
+  try { process.kill(%d, 0); } catch { process.exit(1); }
+}, 500).unref();
+"""
+
+# An extension that throws while loading keeps Pi from starting, and this file may outlive the package.
+_LOADER = Template(f"""// {installation.WRITTEN_BY_INSTALL}; `pi-memory uninstall` removes it.
+export default async function (pi) {{
+  const extension = await import($extension).catch(() => undefined);
+  if (extension) return extension.default(pi, $python);
+  pi.on("session_start", (_, ctx) => ctx.ui.notify($missing, "warning"));
+}}
+""")
+_REPLACED_EXTENSIONS = re.compile(r"@?chendpoc/pi-memory|pi-topic-memory")
+
+
+class Pi:
+    """The Pi coding agent. `Host` documents each method."""
+
+    name = "pi"
+
+    def strip_slash_command(self, prompt: str, commands: Collection[str]) -> str:
+        leading = _LEADING_COMMAND.match(prompt)
+        if leading and (leading[1] in commands or leading[1].startswith("skill:")):
+            return prompt[leading.end() :]
+        return prompt
+
+    def read_header(self, path: Path) -> SessionHeader:
+        if not path.exists() or path.is_file():
+            with path.open("rb") as file:
+                first = file.read(_MAX_HEADER_BYTES).lstrip(b"\xef\xbb\xbf \t\r\n").partition(b"\n")[0]
+            if (header := _parse_record(first)).get("type") == "session":
+                return SessionHeader(*(_string(header, key) for key in ("id", "cwd", "timestamp")))
+        raise NotASession(f"{path} is not a Pi session. Those are the .jsonl files in Pi's sessions folder.")
+
+    def read_transcript(self, path: Path) -> Transcript:
+        header = self.read_header(path)
+        with path.open("rb") as file:
+            branch, model = _active_branch(file)
+            compactions = tuple(_compactions(file, branch))
+            edits = (_record_at(file, node.offset) for node in branch if node.kind == "context_edit")
+            withdrawn = {_string(edit, "targetId") for edit in edits}
+        positions = (node.offset for node in branch if node.kind in _SPEAKERS and node.id not in withdrawn)
+        return Transcript(header, model, compactions, tuple(positions), partial(_messages_at, path))
+
+    def ask_model(self, settings: Settings, environment: Mapping[str, str], call: ModelCall) -> ModelAnswer:
+        if not (program := shutil.which(environment.get("PI_BIN") or "pi", path=environment.get("PATH"))):
+            raise HelperError("Pi was not found. Put `pi` on PATH, or set PI_BIN.")
+        env = {name: value for name, value in environment.items() if name != "PI_SESSION_ID"}
+        env |= {HELPER_CHILD: "1", "PI_CODING_AGENT_DIR": os.path.abspath(settings.pi_dir)}
+        with tempfile.TemporaryDirectory(prefix="pi-memory-", ignore_cleanup_errors=True) as empty_folder:
+            # As a file, since no argument of several lines survives a Windows command shim.
+            system, watcher = Path(empty_folder, "system.txt"), Path(empty_folder, "exit-with-parent.js")
+            system.write_bytes(call.system.encode())
+            watcher.write_text(_EXIT_WITH_PARENT % os.getpid(), "ascii")
+            command = [os.path.abspath(program), *_BARE_FLAGS, "--system-prompt", str(system)]
+            command += ["-e", str(watcher), "--model", call.model, "--thinking", call.thinking or "off"]
+            if call.api_key:
+                command += ["--api-key", call.api_key]
+            return _run_once(command, empty_folder, env, call)
+
+    def install(self, settings: Settings) -> str:
+        loader = _loader_path(settings)
+        if loader.exists() and not installation.is_ours(loader):
+            raise PiMemoryError(f"{loader} is another extension's. Move it away, and install again.")
+        missing = f"pi-memory has moved or gone. Run `pi-memory install` again, or delete {loader}."
+        text = _LOADER.substitute(
+            extension=json.dumps(str(installation.EXTENSION / "index.ts")),
+            python="undefined" if installation.launcher() else json.dumps(sys.executable),
+            missing=json.dumps(missing),
+        )
+        files.write(loader, text)
+        return f"Registered with Pi: {loader}. In a running Pi, /reload."
+
+    def uninstall(self, settings: Settings) -> list[Path]:
+        if not installation.is_ours(loader := _loader_path(settings)):
+            return []
+        loader.unlink()
+        return [loader]
+
+    def conflicts(self, settings: Settings) -> list[str]:
+        cures = []
+        configured = files.read_state(settings.pi_dir / "settings.json", dict[str, Any], {})
+        with suppress(TypeError, AttributeError):
+            for item in configured.get("packages", ()):
+                if _REPLACED_EXTENSIONS.search(
+                    source := item if isinstance(item, str) else item.get("source")
+                ):
+                    cures.append(f"run `pi remove {source}`")
+            for path in configured.get("extensions", ()):
+                if path[:1] not in "-!" and _REPLACED_EXTENSIONS.search(path):
+                    cures.append(f"take {path} out of Pi's settings.json")
+        cures += [f"delete {path}" for path in sorted(settings.pi_dir.glob("extensions/pi-topic-memory*"))]
+        return [f"An extension that this one replaces is still installed: {cure}." for cure in cures]
+
+
+def _loader_path(settings: Settings) -> Path:
+    return settings.pi_dir / "extensions" / "pi-memory.ts"
+
+
+def _run_once(command: list[str], cwd: str, env: dict[str, str], call: ModelCall) -> ModelAnswer:
+    """Run `pi -p` with the call's prompt on its standard input."""
+    pipe = subprocess.PIPE
+    try:
+        child = subprocess.Popen(
+            command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+    except (OSError, ValueError) as error:
+        raise HelperError(f"Pi did not start: {error}") from None
+    with child:
+        try:
+            out, err = child.communicate(call.prompt.encode(), call.timeout_ms / 1000)
+        except subprocess.TimeoutExpired:
+            raise TimeoutError from None  # its message would hold the command line
+        finally:
+            if child.returncode is None:
+                _kill_with_children(child)
+    if child.returncode:
+        raise HelperError(err.decode(errors="replace").strip() or f"Pi exited with {child.returncode}.")
+    return ModelAnswer(out.decode(errors="replace"))
+
+
+def _kill_with_children(child: subprocess.Popen[bytes]) -> None:
+    """End the whole process group, since `pi` may be a wrapper script."""
+    with suppress(OSError):
+        if sys.platform == "win32":
+            child.kill()
+        else:
+            os.killpg(child.pid, signal.SIGKILL)
+
+
+class _Node(NamedTuple):
+    """One line of a session file, whose lines form a tree."""
+
+    id: str
+    offset: int
+    kind: str
+    """The role of a message, else the type of the entry."""
+    parent: int
+    """The index of its parent among the file's nodes; -1 for a root."""
+    model: str
+
+
+def _active_branch(file: BinaryIO) -> tuple[list[_Node], str]:
+    """The nodes from the root to the file's last line, and the last model that one of them names."""
+    nodes: list[_Node] = []
+    index_by_id: dict[str, int] = {}
+    offset = 0
+    for line in file:
+        record = _parse_record(line)
+        if (kind := _string(record, "type")) not in ("", "session"):
+            message = record.get("message")
+            provider = _string(message or record, "provider")
+            name = _string(message, "model") or _string(record, "modelId")
+            # Where a spoiled line breaks the chain, or the format has none, the line above is the parent.
+            is_root = record.get("parentId", "") is None
+            parent = -1 if is_root else index_by_id.get(_string(record, "parentId"), len(nodes) - 1)
+            id_, model = (
+                _string(record, "id") or digest(line),
+                f"{provider}/{name}" if provider and name else "",
+            )
+            index_by_id[id_] = len(nodes)
+            nodes.append(_Node(id_, offset, _string(message, "role") or kind, parent, model))
+        offset += len(line)
+    newest_first, at = [], len(nodes) - 1
+    while at >= 0:
+        newest_first.append(nodes[at])
+        at = nodes[at].parent
+    return newest_first[::-1], next((node.model for node in newest_first if node.model), "")
+
+
+def _compactions(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[Compaction]:
+    index_by_id, start = {node.id: at for at, node in enumerate(branch)}, 0
+    for at, node in enumerate(branch):
+        if node.kind != "compaction":
+            continue
+        record = _record_at(file, node.offset)
+        end = min(index_by_id.get(_string(record, "firstKeptEntryId"), start), at)
+        replaced = [earlier for earlier in branch[start:end] if earlier.kind in _SPEAKERS]
+        summary, export = _string(record, "summary"), _string(record.get("details"), "memoryExport")
+        # A split turn is summarised apart from the turns before it, if there are any.
+        two_calls = SPLIT_TURN in summary and any(earlier.kind == "user" for earlier in replaced[1:])
+        positions = tuple(earlier.offset for earlier in replaced)
+        yield Compaction(node.id, summary, export, positions, 2 if two_calls else 1)
+        start = end
+
+
+def _messages_at(path: Path, offsets: Iterable[int]) -> Iterator[Message]:
+    with path.open("rb") as file:
+        for offset in offsets:
+            record = _record_at(file, offset)
+            message = record.get("message")
+            if not isinstance(message, dict) or message.get("stopReason") == "error":
+                continue
+            text = _string(message, "content")
+            if isinstance(blocks := message.get("content"), list):
+                text = "\n".join(
+                    _string(block, "text") for block in blocks if _string(block, "type") == "text"
+                )
+            key = digest(record.get("id"), record.get("timestamp"), text)
+            yield Message(key, _string(message, "role"), _without_pasted(text))
+
+
+def _without_pasted(text: str) -> str:
+    for opener, closer in _PASTED:
+        head, *rest = text.split(opener)
+        text = head + "".join(part.rpartition(closer)[2] for part in rest)
+    return text
+
+
+def _parse_record(line: bytes) -> dict[str, Any]:
+    """Empty for a torn line. Not msgspec, which refuses the half characters that JavaScript can write."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := json.loads(line.decode("utf-8-sig", "replace")), dict):
+            return record
+    return {}
+
+
+def _record_at(file: BinaryIO, offset: int) -> dict[str, Any]:
+    file.seek(offset)
+    return _parse_record(file.readline())
+
+
+def _string(record: object, key: str) -> str:
+    """A record's text field as valid Unicode; empty if the record or the field has another type."""
+    value = record.get(key) if isinstance(record, dict) else None
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""

@@ -1,0 +1,1 @@
+"""One conversation with an agent: its events, what its model already has, and the tools that it can call."""

@@ -1,0 +1,278 @@
+"""`Session`: the events in the life of one conversation. `Session.prompt` tells the main story."""
+
+import os
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from pi_memory._actions import caps, setup
+from pi_memory._actions.recall import recall_problems, select_for_message
+from pi_memory._actions.why import Stopwatch
+from pi_memory._errors import PiMemoryError, describe
+from pi_memory._learning import intake, intent, news, sessions
+from pi_memory._llm.spend import LimitReached
+from pi_memory._recall import render
+from pi_memory._recall.cap import Cap
+from pi_memory._services import Caller, Services
+from pi_memory._session import trace
+from pi_memory._session.context import (
+    WITHDRAWN,
+    Corrections,
+    Marks,
+    ModelContext,
+    digests_of,
+    find_corrections,
+)
+from pi_memory._session.trace import timed
+
+if TYPE_CHECKING:  # these import NumPy, which the cap of a cold start must not wait for
+    from pi_memory._recall.index import Hit, Query, Ranking
+    from pi_memory._topics.card import Card
+    from pi_memory._topics.choosing import Choice
+    from pi_memory._topics.slow import VerdictJob
+
+_RESERVE_SECONDS = 0.05
+"""Kept back from a turn's deadline for all that follows the wait for the prompt's vector."""
+
+
+class Injection(msgspec.Struct, kw_only=True):
+    """What a model is given before a prompt or after a tool call, and what its host needs to know of that."""
+
+    message: str = ""
+    marks: Marks = msgspec.field(default_factory=Marks)
+    topic: str | None = None
+    cap: Cap | None = None
+    """A new cap for the session, if its own must be replaced."""
+    show: str = ""
+    """The topic's card, for a user who asked to see what goes in."""
+    timing: dict[str, Any] | None = None
+    """Only with PI_MEMORY_DEBUG."""
+
+
+@dataclass
+class Session:
+    """One conversation, as one of its events describes it. It is made anew for each event.
+
+    What must outlast an event lives in `Services`, or with the host.
+    """
+
+    services: Services
+    caller: Caller
+    file: str = ""
+    """The host's transcript. Empty for a session that writes none."""
+    cwd: str = ""
+    name: str = ""
+    commands: Collection[str] = ()
+    """The slash commands that the host knows."""
+    notices: list[str] = field(default_factory=list)
+    """What this event found that the user should be warned of."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    def start(self, *, user_is_watching: bool) -> str:
+        """The session has begun. Warm up, and return what was learned since the user was last told."""
+        services, caller = self.services, self.caller
+        services.jobs.run_in_order("Preparing the memory folder", self._prepare)
+        self.notices += caller.host.conflicts(caller.settings)
+        if caller.subagent:
+            return ""
+        self.notices += [failure.sentence for failure in services.jobs.take_untold_failures()]
+        services.index.warm(caller.scopes)
+        services.jobs.run_in_order("Reading the topics", self._warm_topics)
+        return news.take_news(services, caller.scopes) if user_is_watching else ""
+
+    def cap(self) -> Cap:
+        """The digest of entries that the session starts with."""
+        return caps.render_cap(self.services, self.caller)
+
+    def prompt(self, text: str, context: ModelContext, deadline: float) -> Injection:
+        """Preflight: decide what the model gets before this prompt, by `deadline` on `time.monotonic`."""
+        if self.caller.subagent:
+            return Injection()
+        prompt = self.caller.host.strip_slash_command(text, self.commands)
+        search_by = deadline - _RESERVE_SECONDS
+
+        # Other processes start on these two at once, and work while this one reads the files.
+        query = self.services.index.ask(prompt)
+        rewrite = intent.start_rewrite(self.services, self.caller, prompt)
+        rewrite_was_cached = bool(rewrite and rewrite.done())
+
+        with self.services.store.cached_reads():
+            corrections = self._check_context(context)
+            ranking = self._recall(query, search_by)
+            choice, card = self._follow_topic(prompt, query, context, deadline)
+            if rewrite:
+                ranking = self._recall_by_rewrite(rewrite, query, ranking, search_by)
+            recalled, left_out = select_for_message(ranking.hits, corrections.in_context)
+            injection = self._compose(corrections, recalled, choice, card)
+
+        trace.record_prompt(
+            self, prompt, choice, ranking, recalled, left_out, bool(card), corrections.removed
+        )
+        injection.timing = trace.timing(self, ranking, recalled, bool(rewrite), rewrite_was_cached)
+        return injection
+
+    def tool_used(self, error: str, context: ModelContext, deadline: float) -> Injection:
+        """A tool call has failed with this output. Return the entries that may explain it."""
+        index, caller, search_by = self.services.index, self.caller, deadline - _RESERVE_SECONDS
+        ranking = index.rank(index.ask(error), caller.scopes, caller.settings, deadline=search_by, error=True)
+        recalled, _ = select_for_message(ranking.hits, context.digests())
+        trace.record_failed_command(self.services, caller, recalled)
+        entries = [hit.entry for hit in recalled]
+        message = render.fenced(render.listing("May explain this failure:", entries))
+        return Injection(message=message, marks=Marks(digests_of(entries)))
+
+    def reply(self, prompt: str, reply: str) -> None:
+        """The agent has answered. Queue the session, and keep what the reply decided with its topic."""
+        services, caller = self.services, self.caller
+        self._queue_for_learning("settled")
+        if caller.subagent:
+            return
+        services.jobs.run_in_order("Preparing the memory folder", self._keep_project_current)
+        prompt = caller.host.strip_slash_command(prompt, self.commands)
+        if job := services.topics.settle(caller.session, caller.project, prompt, reply):
+            services.jobs.run_concurrently(
+                "Reviewing a topic", partial(self._review_topic, job), caller.scope
+            )
+
+    def compacted(self, compaction_id: str, export: str) -> None:
+        """The host has compacted the conversation. Save the summary's Memory Export, in the background."""
+
+        def learn() -> None:
+            intake.learn_from_compaction(self.services, self.caller, compaction_id, export)
+            caps.save_caps(self.services, self.caller, everywhere=True)
+
+        self.services.jobs.run_in_order("Learning from a compaction", learn, self.caller.scope)
+
+    def end(self, reason: str) -> None:
+        """The session is over, for the host's `reason`: "quit", "reload" and so on."""
+        self._queue_for_learning(reason)
+
+    def status_line(self) -> str:
+        """What the host's status line shows of memory."""
+        with suppress(PiMemoryError, OSError):  # `prompt` reports a ledger that cannot be read
+            if not self.caller.subagent and (topic := self.services.topics.active(self.caller.session)):
+                return f"topic: {render.brief(topic.title, 48)}"
+        return ""
+
+    # The steps of `prompt`, in order.
+
+    @timed("context")
+    def _check_context(self, context: ModelContext) -> Corrections:
+        self.notices += recall_problems(self.services, self.caller)
+        return find_corrections(self.services, self.caller, context)
+
+    @timed("recall")
+    def _recall(self, query: "Query", deadline: float) -> "Ranking":
+        """A prompt as terse as "why is it slow?" is read together with the words of the session's topic."""
+        caller, topic_words = self.caller, ""
+        if query.terse:
+            with self._going_on_without_topics():
+                topic_words = self.services.topics.context(caller.session)
+        return self.services.index.rank(
+            query, caller.scopes, caller.settings, deadline=deadline, context=topic_words
+        )
+
+    @timed("topic")
+    def _follow_topic(
+        self, prompt: str, query: "Query", context: ModelContext, deadline: float
+    ) -> tuple["Choice", "Card | None"]:
+        """The prompt's topic, and its card if the choice is sure and the model lacks it."""
+        from pi_memory._topics.choosing import NO_TOPIC
+
+        session, choice = self.caller.session, NO_TOPIC
+        with self._going_on_without_topics():
+            topics, vector = self.services.topics, query.vector(deadline - _RESERVE_SECONDS)
+            choice = topics.choose(session, self.caller.project, prompt, vector, self.name)
+            cards = [marks.card for marks in context.marks if marks.card]
+            if choice.topic and choice.sure and (card := topics.take_card(session, choice.topic, cards)):
+                if time.monotonic() < deadline:  # else the turn has gone on without it
+                    topics.log_injected(session, choice.topic)
+                return choice, card
+        return choice, None
+
+    @timed("intent")
+    def _recall_by_rewrite(
+        self, rewrite: Future[str], query: "Query", plain: "Ranking", deadline: float
+    ) -> "Ranking":
+        """Add the hits of the helper model's query, if that comes within half of the time left."""
+        wait([rewrite], (deadline - time.monotonic()) / 2)
+        if not rewrite.done() or rewrite.result() in ("", query.text):
+            return plain
+        index, caller = self.services.index, self.caller
+        other = index.rank(index.ask(rewrite.result()), caller.scopes, caller.settings, deadline=deadline)
+        return plain.merged_with(other, caller.settings.top_k)
+
+    @timed("rendering")
+    def _compose(
+        self, corrections: Corrections, recalled: list["Hit"], choice: "Choice", card: "Card | None"
+    ) -> Injection:
+        """The one message for the model, and the marks by which its host remembers it."""
+        entries, card_text = [hit.entry for hit in recalled], render.quoted(card.text) if card else ""
+        message = render.fenced(
+            render.withdrawal(corrections.removed),
+            render.listing(
+                "Changed since you saw them; the earlier wording no longer holds:", corrections.changed
+            ),
+            render.listing("Also in memory:", corrections.added),
+            render.listing("Recalled for the next message:", entries),
+            card_text,
+        )
+        seen = digests_of([*corrections.changed, *corrections.added, *entries])
+        seen |= dict.fromkeys(corrections.removed, WITHDRAWN)
+        return Injection(
+            message=message,
+            marks=Marks(seen, card.mark if card else "", corrections.completes_cap),
+            topic=choice.topic.id if choice.topic else None,
+            cap=corrections.new_cap,
+            show=card_text if card and self.services.ledger.config().inject_display == "debug" else "",
+        )
+
+    @contextmanager
+    def _going_on_without_topics(self) -> Iterator[None]:
+        """Turn an error into a notice: recall does not need the ledger."""
+        try:
+            yield
+        except Exception as error:
+            self.notices.append(describe(error))
+            if not isinstance(error, PiMemoryError):
+                self.services.log.exception("Choosing a topic failed")
+
+    # The background work of the other events.
+
+    def _prepare(self) -> None:
+        setup.init(self.services, self.caller, project_file=False)
+        sessions.note_active(self.services, self.caller, self.file)
+        sessions.retry_those_waiting_for_key(self.services, self.caller)
+
+    def _warm_topics(self) -> None:
+        with suppress(PiMemoryError):  # `prompt` reports a ledger that cannot be read
+            self.services.topics.warm(self.caller.project)
+
+    def _keep_project_current(self) -> None:
+        if self.caller.project:
+            self.services.projects.register(self.caller.project)
+        caps.save_caps(self.services, self.caller)
+
+    def _queue_for_learning(self, reason: str) -> None:
+        """A session that has written no file has nothing to learn from."""
+        if self.file and os.path.exists(self.file):
+            with self.services.jobs.attempt("Queueing a session for learning"):
+                sessions.note_active(self.services, self.caller, self.file)
+                sessions.enqueue(self.services, self.caller, self.file, self.cwd, reason)
+
+    def _review_topic(self, job: "VerdictJob") -> None:
+        """Have this session's own helper model check the tracker's choice."""
+        config, caller = self.services.ledger.config(), self.caller
+        fallback = caller.model if config.fallback_model is None else config.fallback_model
+        helper = self.services.helper(
+            caller, model=config.model or "", fallback=fallback, thinking=config.thinking or ""
+        )
+        if helper:
+            with suppress(LimitReached):  # `status` says so
+                self.services.topics.refine(job, helper)

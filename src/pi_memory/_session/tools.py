@@ -1,0 +1,138 @@
+"""The agent's tools, for Pi and for MCP clients. extension/tools.json describes them to the model."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+
+from pi_memory._actions import entries, recall, topics
+from pi_memory._entries.review import Outcome
+from pi_memory._errors import PiMemoryError
+from pi_memory._recall import render
+from pi_memory._services import Caller, Services
+from pi_memory._session.context import WITHDRAWN, Marks, digests_of
+from pi_memory._workspace.installation import EXTENSION
+
+_SEARCH_RESULTS, _TOPICS_LISTED = 5, 10
+
+
+class ToolResult(NamedTuple):
+    """The text that a tool gives the model, and the marks of the entries and the card in it."""
+
+    message: str
+    marks: Marks
+
+
+class _SearchArguments(msgspec.Struct, frozen=True):
+    query: str
+    limit: Annotated[int, msgspec.Meta(ge=1, le=20)] | None = None
+
+
+class _SaveArguments(msgspec.Struct, frozen=True):
+    text: str
+    section: str | None = None
+    scope: Literal["global", "project"] | None = None
+    replaces: str | None = None
+
+
+class _ForgetArguments(msgspec.Struct, frozen=True):
+    id: str
+
+
+class _TopicArguments(msgspec.Struct, frozen=True):
+    id: str | None = None
+    title: str | None = None
+    status: str | None = None
+    decision: str | None = None
+    outcome: str | None = None
+
+
+_ARGUMENTS: dict[str, type] = {
+    "memory_search": _SearchArguments,
+    "memory_save": _SaveArguments,
+    "memory_forget": _ForgetArguments,
+    "memory_topic": _TopicArguments,
+}
+
+
+def descriptions() -> dict[str, dict[str, Any]]:
+    """Each tool's description and JSON schema, by its name."""
+    return msgspec.json.decode((EXTENSION / "tools.json").read_bytes(), type=dict[str, dict[str, Any]])
+
+
+def call_tool(services: Services, caller: Caller, name: str, arguments: object, *, wait: bool) -> ToolResult:
+    """Run a tool as a model. A subagent can only search. Raises `PiMemoryError`, which the model is shown.
+
+    Unless it is to `wait` for the embedder, a search answers inside the preflight budget.
+    """
+    allowed = ["memory_search"] if caller.subagent else list(_ARGUMENTS)
+    if name not in allowed:
+        raise PiMemoryError(f"There is no tool {name[:40]!r} here. Use {', '.join(allowed)}.")
+    try:
+        checked: Any = msgspec.convert(arguments, _ARGUMENTS[name])
+    except msgspec.ValidationError as error:
+        raise PiMemoryError(f"Bad arguments for {name}: {error}.") from None
+    agent = caller.acting_as("agent")
+    match checked:
+        case _SearchArguments():
+            return _search(services, agent, checked, wait)
+        case _SaveArguments():
+            return _save(services, agent, checked)
+        case _ForgetArguments():
+            return _forget(services, agent, checked)
+        case _:
+            return _topic(services, agent, checked)
+
+
+def _search(services: Services, agent: Caller, args: _SearchArguments, wait: bool) -> ToolResult:
+    matches = recall.search(services, agent, args.query, limit=args.limit or _SEARCH_RESULTS, wait=wait)
+    found = [match.entry for match in matches]
+    listed = render.listing("The nearest entries, best first; they may not be relevant:", found)
+    return ToolResult(render.fenced(listed) or "Memory holds nothing like that.", Marks(digests_of(found)))
+
+
+def _save(services: Services, agent: Caller, args: _SaveArguments) -> ToolResult:
+    outcome = entries.remember(
+        services, agent, args.text, section=args.section, scope=args.scope, replaces=args.replaces or None
+    )
+    if outcome.status == "review":
+        return _waits_for_review(outcome)
+    entry, said = outcome.entry, "Saved" if outcome.status == "saved" else "Already in memory"
+    masked = " A secret in it was masked." if outcome.masked else ""
+    message = f"{said}: id {entry.id}, {entry.scope} {entry.section}.{masked}"
+    return ToolResult(message, Marks(digests_of([entry])))
+
+
+def _forget(services: Services, agent: Caller, args: _ForgetArguments) -> ToolResult:
+    outcome = entries.forget(services, agent, args.id)
+    if outcome.status == "review":
+        return _waits_for_review(outcome)
+    return ToolResult(f"Forgot {outcome.entry.id}.", Marks({outcome.entry.id: WITHDRAWN}))
+
+
+def _topic(services: Services, agent: Caller, args: _TopicArguments) -> ToolResult:
+    """Switch to a topic and edit it as asked, then show its card and the other open topics."""
+    topic = topics.switch(services, agent, args.id) if args.id else topics.active(services, agent)
+    edits = [
+        (topics.rename, args.title),
+        (topics.add_decision, args.decision),
+        (topics.set_outcome, args.outcome),
+        (topics.set_status, args.status),
+    ]
+    for edit, value in edits:
+        if value and not topic:
+            raise PiMemoryError("No topic is active. Give an id: a call without arguments lists them.")
+        if value and topic:
+            topic = edit(services, agent, topic.id, value)
+    others = [other for other in topics.list_topics(services, agent) if other.is_open and other != topic]
+    listed = "".join(
+        f"\n- {render.quoted(f'{other.title} (id {other.id})')}" for other in others[:_TOPICS_LISTED]
+    )
+    card = services.topics.card(topic) if topic else None
+    current = render.quoted(f"{card.text}\nId: {topic.id}") if card and topic else "No topic is active."
+    message = render.fenced(current, listed and f"Other open topics:{listed}")
+    return ToolResult(message, Marks(card=card.mark if card else ""))
+
+
+def _waits_for_review(outcome: Outcome) -> ToolResult:
+    message = f"Not done yet: it waits for the user's review (/memory review), since {outcome.reason}."
+    return ToolResult(message, Marks())
