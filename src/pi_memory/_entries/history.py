@@ -66,13 +66,17 @@ def restore(state: Snapshot | None) -> Entry | None:
 
 def tombstone(text: str, salt: str = "") -> str:
     """A salted hash by which a text can be recognised without being kept."""
-    salt = salt or new_id()
-    return f"{salt}:{hashlib.sha256((salt + repeat_key(mask(text))).encode()).hexdigest()[:24]}"
+    return _salted_hash(mask(text), salt or new_id())
+
+
+def _salted_hash(text: str, salt: str) -> str:
+    return f"{salt}:{hashlib.sha256((salt + repeat_key(text)).encode()).hexdigest()[:24]}"
 
 
 def is_tombstone_of(stone: str, text: str) -> bool:
     """Whether a tombstone is that of this text."""
-    return tombstone(text, stone.partition(":")[0]) == stone
+    # Older masking rules may have missed a secret in the text, and hashed it as it stood.
+    return any(_salted_hash(form, stone.partition(":")[0]) == stone for form in {mask(text), text})
 
 
 _decoder = msgspec.json.Decoder(Change)

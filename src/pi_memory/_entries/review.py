@@ -74,7 +74,8 @@ class Review:
 
         `replaces` is the entry that it corrects. Raises `PiMemoryError` if the gate refuses the text.
         """
-        masked = gate.clean(_FORGED_USER_MARK.sub("", text))
+        text = _FORGED_USER_MARK.sub("", text)
+        masked = gate.clean(text)
         entry = Entry(id=new_id(), section=section, text=masked.text, timestamp=now(), project_id=scope)
         scopes = {scope, *scopes_of(project)}
         repeat = step.repeat_of(entry.text, scopes)
@@ -82,6 +83,8 @@ class Review:
             return Outcome("repeat", repeat)
         # An agent may save again what only an agent had forgotten.
         tombstones = self._store.history.forgettings(entry.text, scopes)
+        if masked.kinds:  # older masking rules may have left the forgotten text as it stood
+            tombstones += self._store.history.forgettings(text, scopes)
         if not all(tombstone.who == step.actor.who == "agent" for tombstone in tombstones):
             return Outcome("forgotten", entry, reason="the user had it forgotten")
         if reason := suspicion(entry.text) or self._reason_to_wait(replaces, settings):
