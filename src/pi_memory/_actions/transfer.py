@@ -22,7 +22,7 @@ from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
-from pi_memory._workspace.project import About
+from pi_memory._workspace.project import ProjectFile
 
 FORMAT, VERSION = "pi-memory", 1
 _LEAD_CHARS = 80
@@ -51,7 +51,7 @@ class _Export(msgspec.Struct, frozen=True):
 
     format: str
     version: int
-    projects: dict[str, About] = {}
+    projects: dict[str, ProjectFile] = {}
     entries: list[Any] = []
     topics: list[Any] = []
 
@@ -169,7 +169,9 @@ def _import_export(services: Services, caller: Caller, path: Path, text: str, dr
     with services.store.history.one_step():
         for id_, about in ({} if dry_run else data.projects).items():
             ours = services.projects.known().get(id_, about)
-            services.projects.describe(id_, About(ours.name, tuple(sorted({*ours.remotes, *about.remotes}))))
+            services.projects.save(
+                id_, ProjectFile(ours.name, tuple(sorted({*ours.remotes, *about.remotes})))
+            )
         # An entry that is still live here may have been edited or moved since, and that stands.
         live = services.store.lookup((entry.id for _, entry in rows), services.store.scopes())
         purged = {stone.id for stone in services.store.history.tombstones() if stone.op == "purge"}

@@ -13,7 +13,7 @@ from pi_memory._sync.scopes import ScopeReader, ScopeVersion
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import LEDGER, Tree
 from pi_memory._workspace.folder import Folder
-from pi_memory._workspace.project import About
+from pi_memory._workspace.project import ProjectFile
 
 REMOTE = "the remote's "
 """What an error message puts before the path of a file on the remote."""
@@ -104,8 +104,10 @@ def _merge_project_file(versions: Sides[bytes], used: bool) -> bytes:
     """A project.json with the remotes of both sides. It lasts as long as the project has entries."""
     if versions.diverged:
         with suppress(ValueError, RecursionError):
-            ours, theirs = (msgspec.json.decode(v.decode("utf-8-sig"), type=About) for v in versions[1:])
-            about = About(theirs.name or ours.name, tuple(sorted({*ours.remotes, *theirs.remotes})))
+            ours, theirs = (
+                msgspec.json.decode(v.decode("utf-8-sig"), type=ProjectFile) for v in versions[1:]
+            )
+            about = ProjectFile(theirs.name or ours.name, tuple(sorted({*ours.remotes, *theirs.remotes})))
             return msgspec.json.format(msgspec.json.encode(about)) + b"\n"
     return versions.pick() or (versions.ours or versions.theirs if used else b"")
 

@@ -15,7 +15,7 @@ _MAX_PATH_BYTES = 103  # macOS's limit, and the lower one
 
 
 class Address(msgspec.Struct, frozen=True):
-    """local/sidecar.json, which the extension reads too."""
+    """How to reach a running sidecar: the content of local/sidecar.json, which the extension reads too."""
 
     socket: str = ""
     pid: int = 0
@@ -23,15 +23,17 @@ class Address(msgspec.Struct, frozen=True):
 
 
 def address_file(folder: Folder) -> Path:
+    """The file in which a sidecar publishes its `Address`."""
     return folder.local / "sidecar.json"
 
 
 def published(folder: Folder) -> Address:
-    """What the last sidecar wrote. It may have been killed since."""
+    """The address that the last sidecar wrote, or an empty one. That sidecar may have been killed since."""
     return files.read_state(address_file(folder), Address, Address())
 
 
 def socket_path(folder: Folder) -> Path:
+    """memory.sock in the folder, or a path in the temporary folder where that is too long for a socket."""
     own = folder.root / "memory.sock"
     if os.name == "nt" or len(os.fsencode(own)) <= _MAX_PATH_BYTES:
         return own
@@ -44,8 +46,8 @@ def connect(folder: Folder) -> socket.socket | None:
     """A connection to the sidecar, if one runs."""
     if not (path := published(folder).socket) or os.name == "nt":
         return None
-    line = socket.socket(socket.AF_UNIX)
-    if line.connect_ex(path):
-        line.close()
+    connection = socket.socket(socket.AF_UNIX)
+    if connection.connect_ex(path):
+        connection.close()
         return None
-    return line
+    return connection

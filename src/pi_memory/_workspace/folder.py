@@ -13,6 +13,8 @@ GLOBAL = ""
 
 
 class Folder:
+    """The paths inside one memory folder, its locks, and this machine's id. Making one writes nothing."""
+
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(root)))
         self.projects = self.root / "projects"
@@ -24,6 +26,7 @@ class Folder:
         """What belongs to this machine alone, and is never synced."""
 
     def scope(self, scope_id: str) -> Path:
+        """The folder that holds a scope's Markdown."""
         return self.projects / scope_id if scope_id else self.root
 
     def create(self) -> None:
@@ -37,13 +40,16 @@ class Folder:
         self.logs.mkdir(exist_ok=True, mode=0o700)
 
     def lock(self, name: str = "write", timeout: float = files.LOCK_SECONDS) -> AbstractContextManager[None]:
-        """A named lock. "write" guards entries, projects, the ledger, history and the review queue."""
+        """Hold a named lock, creating the folder if need be. Raises `files.Busy` after `timeout` seconds.
+
+        "write" guards entries, projects, the ledger, history and the review queue.
+        """
         self.create()
         return files.locked(self.local / f"{name}.lock", timeout)
 
     @cached_property
     def device(self) -> str:
-        """This machine's random id."""
+        """This machine's random id, which names its history file. It is made on first use."""
         path = self.local / "device"
         with self.lock():
             if not (device := files.read_text(path).strip()).isalnum():
@@ -52,6 +58,6 @@ class Folder:
 
 
 def cache_folder() -> Path:
-    """For what any run can make again. The launcher keeps its environments in the same place."""
+    """The user's cache, for files that can be made again. The launcher's environments are there too."""
     base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
     return Path(base, "pi-memory")
