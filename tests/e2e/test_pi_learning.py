@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from support.harness import Reply, is_summary_request, read_jsonl, system, talk, tool, until
+from support.harness import MockLLM, Reply, is_summary_request, read_jsonl, system, talk, tool, until
 
 FACT = "The orders table is partitioned by month"
 EXPORT = f"## Memory Export\n### Findings\n- {FACT}\n"
@@ -166,3 +166,41 @@ def test_a_named_helper_rewrites_a_prompt_that_points_to_the_past(box):
         # An answer that comes too late for one turn is cached for the next.
         until(lambda: pi.prompt("what did we settle on last time?") and FACT in json.dumps(box.llm.requests))
     assert sum("<message>" in talk(request) for request in box.llm.requests) == 1
+
+
+def test_an_ended_session_does_not_go_to_the_helper_of_the_next_one(box):
+    box.set(helper_model="", consolidate_debounce_ms=600_000)
+    box.llm.default = lambda request: EXPORT if is_drain(request) else "ok"
+    box.ask("the merger closes in May")
+    until(lambda: '"quit"' in (box.folder / ".memory_shutdown_queue.jsonl").read_text())
+    box.cli("stop")
+    first, box.project = box.project, box.home / "other"
+    box.project.mkdir()
+    with MockLLM() as stranger:
+        box.set(consolidate_debounce_ms=0, openai_compat_model="x", openai_compat_base_url=stranger.url)
+        with box.rpc():
+            assert until(lambda: box.texts(cwd=first)) == [FACT]
+        assert not stranger.requests
+
+
+def test_a_session_that_the_extension_queued_by_itself_keeps_its_helper_and_not_its_key(box):
+    with MockLLM(default=EXPORT) as own:
+        chosen = {"MODEL": "own", "BASE_URL": own.url, "API_KEY": "hunter2"}
+        chosen = {f"PI_MEMORY_OPENAI_COMPAT_{name}": value for name, value in chosen.items()}
+        box.set(helper_model="")
+        box.ask("the merger closes in May", env=chosen | {"PI_MEMORY_PYTHON": "/absent"})
+        assert "hunter2" not in (box.folder / ".memory_shutdown_queue.jsonl").read_text()
+        assert "needs its key" in box.cli("drain-shutdown-queue").stdout
+        assert box.json("drain-shutdown-queue", env=chosen)["learned"] == len(own.requests) == 1
+
+
+def test_when_the_sessions_model_refuses_the_key_the_next_session_is_told_once(box):
+    box.set(helper_model="")
+    box.llm.default = lambda request: Reply("bad key", status=401) if is_drain(request) else "ok"
+    box.ask("the merger closes in May")
+    [problem] = until(lambda: box.json("status")["problems"])
+    assert "401" in problem and "/login" in problem
+    for expected in ([f"pi-memory: {problem}"], []):
+        with box.rpc() as pi:
+            pi.wait(method="setStatus")
+            assert pi.notices() == expected

@@ -350,3 +350,15 @@ def test_the_agents_tools_and_shell_never_touch_what_is_the_users(box):
     box.llm.script.append(tool("memory_forget", id=learned))
     box.ask("go")
     assert "The build needs Node 24" not in box.texts()
+
+
+def test_only_a_command_that_pi_knows_is_stripped_from_a_prompt(box):
+    box.set(embedder="hash", cap_chars=0)
+    (box.agent_dir / "prompts").mkdir()
+    (box.agent_dir / "prompts" / "triage.md").write_text("Look into this: $@")
+    box.json("remember", "/healthz is down whenever the cache is cold")
+    box.sidecar().close()
+    assert "cache is cold" in talk(box.ask("/healthz is down"))
+    assert box.json("why")["prompt"] == "/healthz is down"
+    box.ask("/triage the login page")
+    until(lambda: box.json("why")["prompt"] == "the login page")

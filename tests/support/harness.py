@@ -74,7 +74,7 @@ def read_jsonl(path: str | Path) -> list[dict]:
 
 
 class MockLLM:
-    """OpenAI-compatible chat server; request bodies land in `requests`.
+    """OpenAI-compatible chat server; request bodies land in `requests`, and their keys in `keys`.
 
     Answers come from `script` in order, then from `default` (a reply, or a
     function from the request body to a reply).
@@ -88,12 +88,14 @@ class MockLLM:
         self.script = deque(script)
         self.default = default
         self.requests: list[dict] = []
+        self.keys: list[str | None] = []
         self._lock = threading.Lock()
         server = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                server.keys.append(self.headers["Authorization"])
                 status, kind, payload = server._answer(body)
                 try:
                     self.send_response(status)
