@@ -24,21 +24,27 @@ def folder(terminal):
 
 @pytest.fixture
 def server():
-    """Answers every request with `body`, and notes its path, key and JSON."""
+    """Answers with `body`, and notes each request's path, key and JSON.
+
+    `refusal` maps a request's path and JSON to an error's status, or to None.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             http.seen.append((self.path, self.headers["Authorization"], sent))
-            self.send_response(http.status)
+            refused = http.refusal(self.path, sent)
+            body = f"Refused at {self.path}" if refused else http.body
+            self.send_response(refused or http.status)
             self.end_headers()
-            self.wfile.write((http.body if isinstance(http.body, str) else json.dumps(http.body)).encode())
+            self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
         def log_message(self, *_):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         http.seen, http.status, http.body = [], 200, completion(export("Fine."))
+        http.refusal = lambda path, sent: None
         http.url = f"http://127.0.0.1:{http.server_port}"
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield http
@@ -99,6 +105,12 @@ def test_there_is_no_helper_when_no_model_is_known(folder):
         ("", "/v1/chat/completions"),
         ("/v1/", "/v1/chat/completions"),
         ("/api/v4/chat/completions", "/api/v4/chat/completions"),
+        ("/api/paas/v4/", "/api/paas/v4/chat/completions"),
+        ("/v2beta1", "/v2beta1/chat/completions"),
+        ("/v1beta/openai/", "/v1beta/openai/chat/completions"),
+        ("/openai", "/openai/v1/chat/completions"),
+        ("/v1?api-version=2", "/v1/chat/completions?api-version=2"),
+        ("/x/chat/completions?api-version=2", "/x/chat/completions?api-version=2"),
     ],
 )
 def test_an_openai_compatible_server_gets_a_chat_completion_request(folder, server, given, path):
@@ -112,6 +124,104 @@ def test_an_openai_compatible_server_gets_a_chat_completion_request(folder, serv
     assert spent_today(folder)["tokens"] == 77
 
 
+@pytest.mark.parametrize(
+    ("given", "path"),
+    [
+        ("/inference", "/inference/chat/completions"),
+        ("/v1/team/router", "/v1/team/router/v1/chat/completions"),
+    ],
+)
+def test_a_path_is_tried_with_and_without_v1(folder, server, given, path):
+    server.refusal = lambda asked, _: None if asked == path else 404
+    folder.queued_session("Words.")
+    folder.drain(openai_compat_base_url=server.url + given)
+    assert (folder.texts(), len(server.seen), spent_today(folder)["calls"]) == (["Fine."], 2, 1)
+    server.refusal = lambda *_: 404
+    failure = failure_of_a_drain(folder, openai_compat_base_url=server.url + given)
+    assert f"HTTP 404: Refused at {server.seen[0][0]}." in failure
+
+
+@pytest.fixture
+def ollama(folder, server):
+    """The server, as the folder's Ollama helper."""
+    server.body = {"message": {"content": export("Fine.")}, "done": True, "done_reason": "stop"}
+    folder.set(openai_compat_model="", ollama_llm_model="qwen", ollama_base_url=server.url)
+    return server
+
+
+@pytest.mark.parametrize(
+    ("given", "path", "requests"),
+    [
+        ("/api/", "/api/chat", 1),
+        ("/v1", "/api/chat", 1),
+        ("/api/chat", "/api/chat", 1),
+        ("/ollama", "/ollama/api/chat", 1),
+        ("/api", "/api/api/chat", 2),
+    ],
+)
+def test_ollama_is_found_from_any_form_of_its_url(folder, ollama, given, path, requests):
+    ollama.refusal = lambda asked, _: None if asked == path else 404
+    folder.queued_session("Words.")
+    folder.drain(ollama_llm_base_url=ollama.url + given)
+    assert (folder.texts(), len(ollama.seen)) == (["Fine."], requests)
+
+
+@pytest.mark.parametrize(("status", "sent"), [(None, [False]), (400, [False, None]), (422, [False, None])])
+def test_ollama_is_told_not_to_think_unless_it_refuses_that(folder, ollama, status, sent):
+    ollama.refusal = lambda _, body: status if "think" in body else None
+    folder.queued_session("Words.")
+    folder.drain()
+    assert (folder.texts(), [body.get("think") for *_, body in ollama.seen]) == (["Fine."], sent)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"done_reason": "length"}, "cut off (length)"),
+        ({"done_reason": "unload"}, "cut off (unload)"),
+        ({"done": False}, "cut off"),
+        ({"error": "the runner has stopped"}, "the runner has stopped"),
+    ],
+)
+def test_an_answer_that_ollama_interrupted_is_not_stored(folder, ollama, fields, words):
+    ollama.body |= fields
+    assert words in failure_of_a_drain(folder)
+    assert (folder.texts(), folder.queued()) == ([], 1)
+
+
+@pytest.mark.parametrize("reason", ["length", "insufficient_system_resource", "error", "abort", "unheard_of"])
+def test_an_interrupted_answer_is_asked_for_again(folder, llm, reason):
+    llm.script.append(Reply(export("Staging is on port 74"), finish_reason=reason))
+    llm.default = export("Staging is on port 7421")
+    assert f"cut off ({reason})" in failure_of_a_drain(folder)
+    assert folder.texts() == []
+    folder.drain()
+    assert folder.texts() == ["Staging is on port 7421"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(completion(export("Fine."), reason) for reason in (None, "", "STOP", "eos", "end_turn")),
+        completion(export("Fine.")) | {"error": None},
+        completion(
+            [
+                {"type": "thinking", "thinking": [{"type": "text", "text": export("No.")}]},
+                {"type": "reasoning", "text": export("No.")},
+                {"type": "text", "text": export("Fi")},
+                "ne.",
+            ]
+        ),
+        completion(f"A draft:\n{export('No.')}\nThat is wrong.</think>{export('Fine.')}"),
+    ],
+)
+def test_a_whole_answer_is_understood_in_each_servers_form(folder, server, body):
+    server.body = body
+    folder.queued_session("Words.")
+    folder.drain(openai_compat_base_url=server.url)
+    assert folder.texts() == ["Fine."]
+
+
 def test_ollama_gets_a_chat_request_with_room_for_the_prompt(folder, server):
     message = {"role": "assistant", "content": export("好"), "thinking": "hm"}
     server.body = {"message": message, "done": True, "prompt_eval_count": 26, "eval_count": 4}
@@ -122,8 +232,6 @@ def test_ollama_gets_a_chat_request_with_room_for_the_prompt(folder, server):
     [(path, key, sent)] = server.seen
     assert (path, key, sent["stream"], sent["options"]) == ("/api/chat", None, False, {"num_ctx": 16_384})
     assert spent_today(folder)["tokens"] == 30
-    server.body |= {"done_reason": "length"}
-    assert "cut off" in failure_of_a_drain(folder)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +242,10 @@ def test_ollama_gets_a_chat_request_with_room_for_the_prompt(folder, server):
         (200, completion("<think>and never done"), ["empty"]),
         (200, {"choices": []}, ["no chat reply"]),
         (200, "<html>\nSign in</html>", ["no chat reply"]),
+        (200, {"error": {"message": "Slow down", "code": 429}}, ["Slow down", "rate limit"]),
+        (200, {"error": "my-own-key 余额不足"}, ["[REDACTED] 余额不足"]),
+        (200, {"choices": None, "base_resp": {"status_msg": "No balance"}}, ["No balance"]),
+        (200, {"choices": [{"message": {"content": export("Half a")}, "error": "Hung up"}]}, ["Hung up"]),
         (401, "Wrong key:\nmy-own-key", ["401", "Wrong key", "[REDACTED]"]),
     ],
 )
@@ -160,6 +272,28 @@ def test_a_server_without_a_url_says_what_to_set(folder):
 )
 def test_reasoning_is_no_part_of_an_answer(thinking):
     assert without_thinking(thinking + "- Strip </think> tags.") == "- Strip </think> tags."
+
+
+@pytest.mark.parametrize(
+    "thinking",
+    ["</think>", "Let me see.</think>", "好。</think>\n", "so </think> ", "- a list</thinking>\n\n"],
+)
+@pytest.mark.parametrize("answer", [export("Strip </think> tags."), '{"title": "Done.</think>"}'])
+def test_reasoning_may_end_in_a_lone_tag_anywhere_on_its_line(thinking, answer):
+    assert without_thinking(thinking + answer) == answer
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "## Goal\nCut replies at </think>\n\n## Progress\nNone.",
+        '{"title": "Parse a.</think>{b}"}',
+        "Here it is:\n" + export("去掉</think>标签", "Replies end in </think>", "Drop `</think>`."),
+        "Here it is:\n" + export("Drop <think>...</think> blocks."),
+    ],
+)
+def test_a_tag_that_an_answer_mentions_stays(answer):
+    assert without_thinking(answer) == answer
 
 
 def test_secrets_are_masked_on_the_way_out(folder, llm):

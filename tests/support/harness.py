@@ -38,6 +38,7 @@ class Reply:
     delay: float = 0.0
     prompt_tokens: int | None = None  # report a big number to trigger auto-compaction
     status: int = 200  # anything else sends `text` as an HTTP error
+    finish_reason: str = "stop"
 
 
 def tool(name: str, /, **arguments) -> Reply:
@@ -74,7 +75,7 @@ def read_jsonl(path: str | Path) -> list[dict]:
 
 
 class MockLLM:
-    """OpenAI-compatible chat server; request bodies land in `requests`, and their keys in `keys`.
+    """OpenAI-compatible chat server; each request lands in `requests` (its body), `keys` and `headers`.
 
     Answers come from `script` in order, then from `default` (a reply, or a
     function from the request body to a reply).
@@ -89,6 +90,7 @@ class MockLLM:
         self.default = default
         self.requests: list[dict] = []
         self.keys: list[str | None] = []
+        self.headers: list[dict] = []
         self._lock = threading.Lock()
         server = self
 
@@ -96,6 +98,7 @@ class MockLLM:
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 server.keys.append(self.headers["Authorization"])
+                server.headers.append({name.lower(): value for name, value in self.headers.items()})
                 status, kind, payload = server._answer(body)
                 try:
                     self.send_response(status)
@@ -129,7 +132,7 @@ class MockLLM:
 
         delta: dict = {"role": "assistant", "content": reply.text}
         if not body.get("stream"):
-            choice = {"index": 0, "message": delta, "finish_reason": "stop"}
+            choice = {"index": 0, "message": delta, "finish_reason": reply.finish_reason}
             return 200, "application/json", json.dumps({"choices": [choice]}).encode()
         if reply.tool_calls:
             delta["tool_calls"] = [
@@ -143,7 +146,7 @@ class MockLLM:
             ]
         used = reply.prompt_tokens or len(json.dumps(body["messages"])) // 4
         usage = {"prompt_tokens": used, "completion_tokens": 5, "total_tokens": used + 5}
-        finish = "tool_calls" if reply.tool_calls else "stop"
+        finish = "tool_calls" if reply.tool_calls else reply.finish_reason
         base = {"id": f"mock-{number}", "object": "chat.completion.chunk", "model": body["model"]}
         chunks = [
             {**base, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]},

@@ -33,6 +33,8 @@ class ModelAnswer(msgspec.Struct, frozen=True):
     """Input and output together; 0 when the provider does not say."""
     cut: bool = False
     """The provider ended it early."""
+    stop_reason: str = ""
+    """The provider's own word for why it ended, if it gave one."""
 
 
 AskModel = Callable[[ModelCall], ModelAnswer]

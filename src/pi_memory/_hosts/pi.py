@@ -18,6 +18,8 @@ from pathlib import Path
 from string import Template
 from typing import Any, BinaryIO, NamedTuple
 
+import msgspec
+
 from pi_memory._errors import HelperError, PiMemoryError
 from pi_memory._hosts.base import (
     HELPER_CHILD,
@@ -46,13 +48,12 @@ _PASTED = (
     ("<private_memory>", "</private_memory>"),
 )
 
-# No session file, tools, extensions, skills, templates, context files, project files or APPEND_SYSTEM.md.
-_BARE_FLAGS = ("-p", "--no-session", "-nt", "-ne", "-ns", "-np", "-nc", "-na", "--append-system-prompt", "")
-# The time-out is ours to enforce, so a Pi that outlived us would go on waiting for a hung model.
-_EXIT_WITH_PARENT = """export default () => void setInterval(() => {
-  try { process.kill(%d, 0); } catch { process.exit(1); }
-}, 500).unref();
-"""
+# No session file, tools, extensions, skills, templates, context files or project files.
+_BARE_FLAGS = ("-p", "--no-session", "-nt", "-ne", "-ns", "-np", "-nc", "-na")
+# -ne drops Pi's built-in extensions too. This is the only one of them that is a provider.
+_BUILT_IN_PROVIDER = "builtin:llama.cpp"
+_OUTCOME = re.compile(rb"^pi-memory-outcome:(.*)", re.M)
+"""The line in which extension/one-shot.ts reports."""
 
 # An extension that throws while loading keeps Pi from starting, and this file may outlive the package.
 _LOADER = Template(f"""// {installation.WRITTEN_BY_INSTALL}; `pi-memory uninstall` removes it.
@@ -99,15 +100,10 @@ class Pi:
             raise HelperError("Pi was not found. Put `pi` on PATH, or set PI_BIN.")
         env = {name: value for name, value in environment.items() if name != "PI_SESSION_ID"}
         env |= {HELPER_CHILD: "1", "PI_CODING_AGENT_DIR": os.path.abspath(settings.pi_dir)}
+        env["PI_MEMORY_HELPER_API_KEY"] = call.api_key  # even if empty: the inherited one may be another's
+        command = [os.path.abspath(program), *_BARE_FLAGS, "--model", call.model]
+        command += ["-e", _BUILT_IN_PROVIDER, "-e", str(installation.EXTENSION / "one-shot.ts")]
         with tempfile.TemporaryDirectory(prefix="pi-memory-", ignore_cleanup_errors=True) as empty_folder:
-            # As a file, since no argument of several lines survives a Windows command shim.
-            system, watcher = Path(empty_folder, "system.txt"), Path(empty_folder, "exit-with-parent.js")
-            system.write_bytes(call.system.encode())
-            watcher.write_text(_EXIT_WITH_PARENT % os.getpid(), "ascii")
-            command = [os.path.abspath(program), *_BARE_FLAGS, "--system-prompt", str(system)]
-            command += ["-e", str(watcher), "--model", call.model, "--thinking", call.thinking or "off"]
-            if call.api_key:
-                command += ["--api-key", call.api_key]
             return _run_once(command, empty_folder, env, call)
 
     def install(self, settings: Settings) -> str:
@@ -150,25 +146,34 @@ def _loader_path(settings: Settings) -> Path:
 
 
 def _run_once(command: list[str], cwd: str, env: dict[str, str], call: ModelCall) -> ModelAnswer:
-    """Run `pi -p` with the call's prompt on its standard input."""
+    """Run `pi -p` with the call, less its key, on standard input for extension/one-shot.ts."""
+    request = msgspec.json.encode({"call": msgspec.structs.replace(call, api_key=""), "parent": os.getpid()})
     pipe = subprocess.PIPE
     try:
         child = subprocess.Popen(
-            command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
         )
     except (OSError, ValueError) as error:
         raise HelperError(f"Pi did not start: {error}") from None
     with child:
         try:
-            out, err = child.communicate(call.prompt.encode(), call.timeout_ms / 1000)
+            output, _ = child.communicate(request, call.timeout_ms / 1000)
         except subprocess.TimeoutExpired:
             raise TimeoutError from None  # its message would hold the command line
         finally:
             if child.returncode is None:
                 _kill_with_children(child)
-    if child.returncode:
-        raise HelperError(err.decode(errors="replace").strip() or f"Pi exited with {child.returncode}.")
-    return ModelAnswer(out.decode(errors="replace"))
+    if not (line := _OUTCOME.search(output)):
+        raise HelperError(output.decode(errors="replace").strip() or f"Pi exited with {child.returncode}.")
+    if not (answer := (outcome := _parse_record(line[1])).get("answer")):
+        raise HelperError(_string(outcome, "error") or "Pi gave no answer.")
+    return ModelAnswer(_string(answer, "text"), answer["tokens"] or 0, answer["cut"], answer["stop_reason"])
 
 
 def _kill_with_children(child: subprocess.Popen[bytes]) -> None:

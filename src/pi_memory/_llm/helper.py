@@ -104,7 +104,7 @@ class Helper:
         more = answer.tokens - reserved if answer.tokens > 0 else estimate_tokens(answer.text)
         spend.add(self._state, 0, more)
         if answer.cut:
-            raise HelperError("its answer was cut off.")
+            raise HelperError(f"its answer was cut off ({answer.stop_reason or 'no reason given'}).")
         if not (text := without_thinking(answer.text)):
             raise HelperError("its answer was empty.")
         return text

@@ -78,7 +78,7 @@ class Settings:
     ollama_llm_model: str = _trusted("", "An Ollama model as the helper")
     ollama_llm_base_url: str = _trusted("", "Its server; empty: that of the ollama embedder")
     openai_compat_model: str = _trusted("", "A model on an OpenAI-compatible server as the helper")
-    openai_compat_base_url: str = _trusted("", "That server, without /v1")
+    openai_compat_base_url: str = _trusted("", "Base URL of that server")
     openai_compat_api_key: str = _trusted("", "That server's key")
 
     pi_dir: Path = Path()

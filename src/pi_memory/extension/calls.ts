@@ -1,4 +1,5 @@
 // What the sidecar may ask of Pi: draw a dialog, or call a model with Pi's credentials.
+import { randomUUID } from "node:crypto";
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Frame } from "./sidecar.ts";
 
@@ -28,21 +29,32 @@ export async function answer(ctx: ExtensionContext, { method, args }: Frame, end
       return ctx.ui.setWidget("pi-memory", args.lines ?? undefined);
     case "models":
       return ctx.modelRegistry.getAvailable().map((model) => `${model.provider}/${model.id}`);
-    case "complete":
-      return complete(ctx, args, ended);
+    case "complete": {
+      const [provider, ...id] = args.model.split("/");
+      return complete(ctx, ctx.modelRegistry.find(provider, id.join("/")), args, ended);
+    }
     default:
       throw new Error(`This extension does not know "${method}". Run /reload.`);
   }
 }
 
-async function complete(ctx: ExtensionContext, call: Frame, ended: AbortSignal): Promise<Frame> {
-  const [provider, ...id] = call.model.split("/");
-  const model = ctx.modelRegistry.find(provider, id.join("/"));
+/** Make a `ModelCall` of _hosts/base.py and return its `ModelAnswer`. Throws if there is no model, or the provider fails. */
+export async function complete(ctx: ExtensionContext, model: ExtensionContext["model"], call: Frame, ended?: AbortSignal): Promise<Frame> {
   if (!model) throw new Error(`Pi knows no model ${call.model}.`);
   const context = { systemPrompt: call.system, messages: [{ role: "user" as const, content: call.prompt, timestamp: Date.now() }] };
-  const signal = AbortSignal.any([ended, AbortSignal.timeout(call.timeout_ms)]);
-  const reasoning = call.thinking && call.thinking !== "off" ? call.thinking : undefined;
-  const reply = await ctx.modelRegistry.streamSimple(model, context, { signal, reasoning, apiKey: call.api_key || undefined }).result();
-  if (reply.stopReason === "error" || reply.stopReason === "aborted") throw new Error(reply.errorMessage ?? reply.stopReason);
-  return { text: textOf(reply.content), tokens: reply.usage.totalTokens, cut: reply.stopReason === "length" };
+  const timeout = AbortSignal.timeout(call.timeout_ms);
+  const options = {
+    signal: ended ? AbortSignal.any([ended, timeout]) : timeout,
+    reasoning: call.thinking && call.thinking !== "off" ? call.thinking : undefined,
+    apiKey: call.api_key || undefined,
+    // Some providers refuse a call that names no session. Each call is one of its own, with nothing worth caching.
+    sessionId: randomUUID(),
+    cacheRetention: "none" as const,
+  };
+  const { content, usage, stopReason, errorMessage } = await ctx.modelRegistry.streamSimple(model, context, options).result();
+  if (stopReason === "error" || stopReason === "aborted") {
+    const hasKey = call.api_key || ctx.modelRegistry.hasConfiguredAuth(model);
+    throw new Error(`${errorMessage ?? stopReason}${hasKey ? "" : ". Pi has no key for it: run /login in Pi."}`);
+  }
+  return { text: textOf(content), tokens: usage.totalTokens, cut: stopReason !== "stop", stop_reason: stopReason };
 }
