@@ -39,7 +39,7 @@ def test_export_and_import_round_trip_entries_and_topics(terminal):
     assert terminal.json("import", path)["entries"] == 0 and len(terminal.texts()) == 170
 
 
-def test_import_takes_the_originals_overflow_too_and_keeps_what_a_heading_forbids(terminal):
+def test_import_takes_the_originals_overflow_too_and_keeps_each_bullets_context(terminal):
     assert (
         terminal.json("import", DATA / "legacy" / "pi-memory-data" / "MEMORY.md", "--dry-run")["entries"]
         == 170
@@ -47,7 +47,12 @@ def test_import_takes_the_originals_overflow_too_and_keeps_what_a_heading_forbid
     rules = "## Never do these\n- Force-push\n## Style\n- Use tabs\n\n**Do NOT:**\n- Use any\n- Never guess\n"
     (path := terminal.project / "AGENTS.md").write_text(rules)
     terminal.json("import", path)
-    assert terminal.texts() == ["Never do these: Force-push", "Use tabs", "Do NOT: Use any", "Never guess"]
+    assert [(entry["context"], entry["text"]) for entry in terminal.json("list")] == [
+        ("Never do these", "Force-push"),
+        ("Style", "Use tabs"),
+        ("Style > Do NOT:", "Use any"),
+        ("Style > Do NOT:", "Never guess"),
+    ]
 
 
 def test_import_takes_a_markdown_list_and_names_the_line_it_refuses(terminal):

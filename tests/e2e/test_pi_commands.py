@@ -28,7 +28,7 @@ def test_remember_takes_a_section_and_a_scope_and_keeps_the_text_whole(box, do):
         "two lines\n- and <!-- id:x --> in one",
         "conventional commits",
     ]
-    for head, text in zip(("--global CONV ", "todo --project ", "prefs "), texts, strict=True):
+    for head, text in zip(("--global CONV: ", "todo --project ", "prefs "), texts, strict=True):
         do(f"/remember {head}{text}")
     found = {entry["text"]: (entry["section"], entry["scope"], entry["user"]) for entry in box.json("list")}
     places = [("Conventions", "global", True), ("Todos", "project", True), ("Preferences", "global", True)]

@@ -50,32 +50,6 @@ Some prose that is no entry.
 - [ ] [user] Open <!-- id:abcdef012345 user ts:2026-01-02T03:04:05.006 -->"""
 
 
-@pytest.fixture
-def memory(home):
-    (home / "memory").mkdir()
-    with Memory(home / "memory") as opened:
-        yield opened
-
-
-@pytest.fixture
-def main(home):
-    return home / "memory" / "MEMORY.md"
-
-
-@pytest.fixture
-def entries_of(memory, main):
-    def save_and_read(text):
-        main.write_bytes(text.encode())
-        return memory.entries()
-
-    return save_and_read
-
-
-@pytest.fixture
-def read(entries_of):
-    return lambda text: [(entry.section, entry.text) for entry in entries_of(text)]
-
-
 @pytest.mark.parametrize(
     "text",
     [

@@ -75,9 +75,15 @@ def edit(
 
 
 def supersede(services: Services, caller: Caller, old: Entry, new: Entry) -> Entry:
-    """Fold an entry that was just saved into the one that it corrects, whose id and place stay."""
+    """Fold an entry that was just saved into the one that it corrects, whose id and place stay.
+
+    If that one has a context, it is only removed, since the new text was written to stand alone.
+    """
     with writing(services, caller, "replace") as step:
         old, new = find(services, caller, old.id), find(services, caller, new.id)
+        if old.context:
+            step.remove(old, replaced_by=new.id)
+            return new
         step.remove(new)
         return step.replace(old, replace(new, section=old.section, project_id=old.project_id))
 
@@ -143,7 +149,7 @@ def visible_scopes(services: Services, caller: Caller) -> list[str]:
 
 def name_some(entries: list[Entry]) -> str:
     """The ids and first words of the first few entries, for an error message."""
-    names = [f"{entry.id} ({brief(entry.text, 40)})" for entry in entries[:_CANDIDATES_SHOWN]]
+    names = [f"{entry.id} ({brief(entry.full_text, 40)})" for entry in entries[:_CANDIDATES_SHOWN]]
     return ", ".join([*names, "…"] if len(entries) > _CANDIDATES_SHOWN else names)
 
 
@@ -181,8 +187,10 @@ def _put(
 ) -> Outcome:
     """Add a text, or put it in place of `old`. A model's text goes through review's rules."""
     if not caller.is_user:
+        gate.refuse_tool_call_tags(text)
+        context = old.context if old else ""
         offered = services.review.offer(
-            step, text, section, scope, caller.project, caller.settings, replaces=old
+            step, text, section, scope, caller.project, caller.settings, replaces=old, context=context
         )
         if offered.status == "forgotten":
             raise PiMemoryError("Not saved: the user had this forgotten. Only they can save it again.")

@@ -96,7 +96,7 @@ def select_for_message(hits: Sequence["Hit"], in_context: Container[str]) -> tup
     for hit in hits:
         if hit.entry.id in in_context:
             left_out.append(dataclasses.replace(hit, reason="already in context"))
-        elif (room := room - len(hit.entry.text)) < 0:
+        elif (room := room - len(hit.entry.full_text)) < 0:
             left_out.append(dataclasses.replace(hit, reason="the message is full"))
         else:
             taken.append(hit)

@@ -30,7 +30,7 @@ def _proposals(services: Services) -> list[Proposal]:
     live = store.lookup(((p.other or p.entry).id for p in held), store.scopes()) if held else {}
     for proposal in held:
         target = live.get((proposal.other or proposal.entry).id)
-        target = target and replace(target, text=mask(target.text))
+        target = target and replace(target, text=mask(target.text), context=mask(target.context))
         if proposal.action == "replace":
             found.append(replace(proposal, other=target, action="replace" if target else "add"))
         elif proposal.action != "forget" or (target and target.text == proposal.entry.text):
@@ -92,8 +92,8 @@ def _approve(services: Services, step: Step, proposal: Proposal) -> None:
         if live := step.get(entry.id, scopes):
             step.remove(live, op="forget")
     elif proposal.other and (old := step.get(proposal.other.id, scopes)):
-        step.replace(old, replace(entry, section=old.section, project_id=old.project_id))
-    elif not step.repeat_of(entry.text, [entry.project_id]):
+        step.correct(old, replace(entry, section=old.section, project_id=old.project_id))
+    elif not step.repeat_of(entry.text, [entry.project_id], context=entry.context):
         step.add(entry)
 
 

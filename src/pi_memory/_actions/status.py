@@ -69,6 +69,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     failed_jobs: list[JobFailure]
     """The background jobs whose last run failed. Each is among the problems too."""
     problems: list[str]
+    notes: list[str]
+    """Lines of the Markdown that are no entries, such as prose. Nothing is wrong with those."""
 
 
 def status(services: Services, caller: Caller) -> Status:
@@ -78,6 +80,7 @@ def status(services: Services, caller: Caller) -> Status:
     settings, project, folder, store = caller.settings, caller.project, services.folder, services.store
     stats, route = stored_stats(folder.index), route_of(settings)
     problems = [*settings.notices, *store.problems(store.scopes()), *_embedder_problems(services, caller)]
+    problems += store.conflicts(store.scopes())
     problems += caller.host.conflicts(settings)
 
     made_by, wanted = " ".join(map(str, stats.identity or ())), services.embedder.identity
@@ -122,6 +125,7 @@ def status(services: Services, caller: Caller) -> Status:
         sync=sync,
         failed_jobs=failed_jobs,
         problems=list(dict.fromkeys(problems)),
+        notes=store.notes(caller.scopes),
     )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +12,20 @@ from msgspec.structs import replace
 
 from pi_memory._actions.entries import parse_scope, parse_section, visible_scopes, writing
 from pi_memory._entries import gate, markdown
+from pi_memory._entries.history import snapshot
 from pi_memory._entries.model import UNDATED, Entry, new_id, now
+from pi_memory._entries.outline import label
 from pi_memory._entries.scope import MAIN
 from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
 from pi_memory._learning import sessions
 from pi_memory._learning.drain import tokens_to_learn
 from pi_memory._safety.planted import suspicion
-from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
 from pi_memory._workspace.project import ProjectFile
 
 FORMAT, VERSION = "pi-memory", 1
-_LEAD_CHARS = 80
-_FORBIDS = re.compile(
-    r"\b(?:never|not|don['’]?ts?|avoid|forbidden|prohibited|banned|anti-?patterns?)\b|不要|不得|不许|禁止|避免|严禁|切勿",
-    re.I,
-)
 
 
 class Imported(msgspec.Struct):
@@ -57,8 +53,8 @@ class _Export(msgspec.Struct, frozen=True):
 
 
 def as_json(entry: Entry) -> dict[str, Any]:
-    """An entry as `--json` and exports give it, with its text masked."""
-    return msgspec.structs.asdict(entry) | {"text": mask(entry.text), "scope": entry.scope}
+    """An entry as `--json` and exports give it, with its text and context masked."""
+    return snapshot(entry) | {"scope": entry.scope}
 
 
 def export(services: Services, caller: Caller) -> dict[str, Any]:
@@ -108,10 +104,10 @@ def _import_file(
         }
     rows = []
     for name, document in documents.items():
-        for item, fact in _facts(document):
+        for item in document.items:
             chosen = parse_section(section, item.entry.section)
             dated = item.entry.timestamp if item.entry.timestamp != UNDATED else now()
-            entry = replace(item.entry, id=new_id(), section=chosen, text=fact, timestamp=dated, typed=False)
+            entry = replace(item.entry, id=new_id(), section=chosen, timestamp=dated, typed=False)
             rows.append(
                 (
                     f"{name}, line {item.start + 1}",
@@ -127,22 +123,6 @@ def _read(path: Path) -> str:
     if "\0" in (text := files.read_text(path).removeprefix(markdown.BOM)):
         raise PiMemoryError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     return text
-
-
-def _facts(document: markdown.Document) -> Iterator[tuple[markdown.Item, str]]:
-    """Each item and its text. Below "Never:" or the like, an item alone would say the opposite."""
-    heading = lead = ""
-    end = 0
-    for item in document.items:
-        for line in filter(None, map(str.strip, document.lines[end : item.start])):
-            words = line.strip("#*_:： ")
-            forbids = words if len(words) <= _LEAD_CHARS and _FORBIDS.search(words) else ""
-            if line.startswith("#"):
-                heading, lead = forbids, ""
-            else:
-                lead = forbids if line.rstrip("*_").endswith((":", "：")) or line.endswith("**") else ""
-        end, text = item.end, item.entry.text
-        yield item, f"{lead or heading}: {text}" if (lead or heading) and not _FORBIDS.match(text) else text
 
 
 def _import_export(services: Services, caller: Caller, path: Path, text: str, dry_run: bool) -> Imported:
@@ -201,7 +181,7 @@ def _exported_entry(row: object, data: _Export) -> Entry:
         r"[\dT:.+Z-]{10,40}", entry.timestamp
     ):
         raise ValueError("its id or timestamp is malformed")
-    return entry
+    return replace(entry, context=label(entry.context))
 
 
 def _add(
@@ -235,10 +215,10 @@ def _add_one(
 ) -> str:
     """Add one entry, and return the name of the count in `Imported` that it adds to."""
     scopes = [entry.project_id] if trusted or not entry.project_id else caller.scopes
-    if step.repeat_of(entry.text, scopes, ticked=entry.done):
+    if step.repeat_of(entry.text, scopes, ticked=entry.done, context=entry.context):
         return "repeats"
     # A list from elsewhere may be a stranger's, so it is checked like a model's text.
-    doubtful = not trusted and bool(suspicion(entry.text))
+    doubtful = not trusted and bool(suspicion(entry.text) or suspicion(entry.context))
     if caller.is_user and not doubtful:
         step.add(entry)
         return "entries"
@@ -246,6 +226,6 @@ def _add_one(
     if dry_run:
         return "review" if doubtful or settings.review else "entries"
     outcome = services.review.offer(
-        step, entry.text, entry.section, entry.project_id, caller.project, settings
+        step, entry.text, entry.section, entry.project_id, caller.project, settings, context=entry.context
     )
     return {"saved": "entries", "review": "review"}.get(outcome.status, "repeats")

@@ -128,7 +128,12 @@ def _revert_change(services: Services, caller: Caller, step: Step, change: Chang
         current = next(twins, current) if after else None
     if _meaning(current) != _meaning(after):
         return False
-    if before and change.op == "forget" and not before.typed and step.repeat_of(before.text, scopes):
+    if (
+        before
+        and change.op == "forget"
+        and not before.typed
+        and step.repeat_of(before.text, scopes, context=before.context)
+    ):
         return False  # saved again since
     step.revert(change.id, current, change.before)
     return True

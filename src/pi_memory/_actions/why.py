@@ -38,7 +38,7 @@ class TracedHit(msgspec.Struct, frozen=True):
         relevance, semantic, lexical = (
             round(float(x), 3) for x in (hit.relevance, hit.semantic, hit.lexical)
         )
-        return cls(hit.entry.id, brief(hit.entry.text), relevance, semantic, lexical, hit.reason)
+        return cls(hit.entry.id, brief(hit.entry.full_text), relevance, semantic, lexical, hit.reason)
 
 
 class Trace(msgspec.Struct, kw_only=True):

@@ -197,7 +197,7 @@ def review_command(run: Invocation, verdict: Verdict | None, ids: tuple[str, ...
     chosen = ids or [proposal.id for proposal in review.waiting(run.services, run.caller)]
     decided = [review.decide(run.services, run.caller, id_, verdict) for id_ in chosen]
     said = "Rejected" if verdict == "reject" else "Approved"
-    lines = [f"{said} {proposal.action}: {brief(proposal.entry.text)}" for proposal in decided]
+    lines = [f"{said} {proposal.action}: {brief(proposal.entry.full_text)}" for proposal in decided]
     return run.show(decided, "\n".join(lines) or "Nothing waits for review.")
 
 

@@ -55,6 +55,7 @@ def status_command(run: Invocation) -> None:
     run.quiet = True
     state = status(run.services, run.caller)
     lines = [*reports.status(state), *(f"Problem: {line}" for line in state.problems)]
+    lines += [f"Note: {line}" for line in state.notes]
     if run.verbose:
         lines += [f"\n{failure.job}:\n{failure.traceback.rstrip()}" for failure in state.failed_jobs]
     run.show(state, "\n".join(lines))

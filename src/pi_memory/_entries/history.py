@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from pi_memory._entries.gate import repeat_key
+from pi_memory._entries.gate import caseless_key, repeat_key
 from pi_memory._entries.model import Actor, Entry, new_id
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace import files
@@ -53,7 +53,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 
 def snapshot(entry: Entry) -> Snapshot:
     """An entry as history keeps it, with its secrets masked."""
-    return msgspec.structs.asdict(entry) | {"text": mask(entry.text)}
+    return msgspec.structs.asdict(entry) | {"text": mask(entry.text), "context": mask(entry.context)}
 
 
 def restore(state: Snapshot | None) -> Entry | None:
@@ -66,11 +66,18 @@ def restore(state: Snapshot | None) -> Entry | None:
 
 def tombstone(text: str, salt: str = "") -> str:
     """A salted hash by which a text can be recognised without being kept."""
-    return _salted_hash(mask(text), salt or new_id())
+    return _salted_hash(mask(text), salt or f"{new_id()}.")
 
 
 def _salted_hash(text: str, salt: str) -> str:
-    return f"{salt}:{hashlib.sha256((salt + repeat_key(text)).encode()).hexdigest()[:24]}"
+    """The hash ignores letter case, as the first release does.
+
+    A salt with a dot gets a short hash of the text's `repeat_key` after it, which tells `-D` from `-d`.
+    """
+    random, dot, _ = salt.partition(".")
+    if dot:
+        salt = f"{random}.{hashlib.sha256((random + repeat_key(text)).encode()).hexdigest()[:6]}"
+    return f"{salt}:{hashlib.sha256((salt + caseless_key(text)).encode()).hexdigest()[:24]}"
 
 
 def is_tombstone_of(stone: str, text: str) -> bool:
@@ -175,7 +182,7 @@ class History:
             def own(state: Snapshot) -> Snapshot:
                 # Another entry that merely holds these words must still be undoable.
                 purged = state.get("id", change.id) in ids or state.get("text") in texts
-                return state | {"text": PURGED} if purged else state
+                return state | {"text": PURGED, "context": ""} if purged else state
 
             before, after = (
                 state and (own(state) if change.kind == "entry" else erased(state))

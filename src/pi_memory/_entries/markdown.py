@@ -1,43 +1,38 @@
-"""Read entries out of Markdown as its author meant them.
+"""Read the entries out of a Markdown file as its author meant them, and find where new ones may go."""
 
-This is a line scanner, not a CommonMark parser, because people type `•`, `-text` and `##Todos`, indent
-whole lists and forget to close fences.
-"""
-
+import copy
 import hashlib
 import re
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
-from itertools import islice
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from pi_memory._entries.model import UNDATED, Entry, Section, section_named
+from pi_memory._entries import inline
+from pi_memory._entries.blocks import BULLET, METADATA, Block, bullet_of, indent_of, scan, visible
+from pi_memory._entries.model import UNDATED, Entry, Section
+from pi_memory._entries.outline import MAX_CONTEXT_CHARS, Outline, is_section_name, joined, label
 
 BOM = "\ufeff"
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-BULLET = re.compile(
-    r"([ \t\u3000\xa0]*)((?:[-*+–—]|\d{1,9}[.)])(?:[ \t\u3000\xa0]+|$)|(?:[•◦▪●·・‣－]|\d{1,3}[、）])\s*"
-    r"|-(?=[^\W\d_]|\[)|(?:\d{1,3}\.|\*(?!.*\*))(?=[\u3400-\u9fff]))"
-)
-_HEADING = re.compile(r" {0,3}(#{1,6})(?!#)(.*)")
-_RULE = re.compile(r" {0,3}(?:(?:-[ \t]*){3,}|(?:\*[ \t]*){3,}|_{3,}|={3,})\s*")
-_FENCE = re.compile(r"( {0,3})(`{3,}(?!.*`)|~{3,})")
-_FRONT_MATTER_KEY = re.compile(r"[\w-]+ *[:=]")
-METADATA = re.compile(r"<!--\s{0,9}id: ?([^\s>]{1,200})((?:\s{1,9}[^\s>]{1,60}){0,6}?)\s{0,9}-->", re.I)
+VERBATIM = "verbatim"
+"""A word in an entry's comment: the backslashes of its text are its own, and no formatter's."""
+UNDER_LEAD_IN = "under-lead-in"
+"""A word in an entry's comment: the lead-in above it applies to it."""
+
+_DEEPEST_HEADING = 6
+_PARENT_CHARS = 2 * MAX_CONTEXT_CHARS
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 # Nearly every line of a large store is one that we wrote, with nothing to unescape, and reads in one step.
 _SIMPLE_ENTRY = re.compile(
-    r"- (\[user\] )?([^\s\[(<&][^<&]*)(?<!\s) <!-- id:(\w{1,99})(?: user)? (ts:[\w:.-]{1,50}) -->"
+    r"- (\[user\] )?([^\s\[(<&\\][^<&\\]*)(?<!\s) <!-- id:(\w{1,99})(?: user)? (ts:[\w:.-]{1,50}) -->"
 )
-_FLAG = re.compile(r"\[(user)\]\s*|\[([ x])\](?:\s+|$)", re.I)
-_POINTER = re.compile(r"\(overflow\)\s*(?:→|->)\s*auto-", re.I)
+FLAG = re.compile(r"\\?\[(user)\\?\]\s*|\\?\[([ x])\\?\](?:\s+|$)", re.I)
+"""`[user]` (group 1) or a checkbox (group 2 is what it holds), also as a formatter escapes them."""
 
-# What would be read as our own syntax, or could act on a terminal, is written as a character reference.
-CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f"
-_REFERENCE = re.compile(r"&#(\d{1,3});")
-_REFERABLE = re.compile(rf"[<&\[({CONTROLS}]")
+RemarkKind = Literal["conflict", "prose", "commented", "unled"]
+Group = tuple[Section, str]
+"""A section and a context."""
 
 
 class Item(msgspec.Struct, frozen=True, gc=False):
@@ -46,6 +41,36 @@ class Item(msgspec.Struct, frozen=True, gc=False):
     entry: Entry
     start: int
     end: int
+    under_lead_in: bool = False
+    """It takes the lead-in above it because it was typed there, or because its comment says so."""
+    comments: tuple[str, ...] = ()
+    """The user's comments among its lines, which are no part of its text."""
+
+
+class Tail(NamedTuple):
+    """Where the next entry of a group goes."""
+
+    line: int
+    """It goes before this line."""
+    under_lead_in: bool
+
+
+class SectionEnd(NamedTuple):
+    """Where a new subheading of a section goes."""
+
+    line: int
+    depth: int
+    """The level that the subheading needs."""
+
+
+class Remark(NamedTuple):
+    """A line that does not read as its author may think."""
+
+    kind: RemarkKind
+    """A conflict marker; prose or code, which is no entry; an entry that is commented out; or a saved entry
+    to which the lead-in above it does not apply."""
+    line: int
+    """Counted from 0."""
 
 
 class Document(msgspec.Struct, frozen=True):
@@ -54,10 +79,15 @@ class Document(msgspec.Struct, frozen=True):
     lines: tuple[str, ...]
     """Every line, with its line end."""
     items: tuple[Item, ...]
-    tails: Mapping[Section, int]
-    """For each section that has a heading, the line before which a new entry goes."""
+    tails: Mapping[Group, Tail]
+    """For each group that has a heading or a lead-in in the file."""
+    section_ends: Mapping[Section, SectionEnd]
+    """For each section that has a heading with no context."""
+    section_depth: int
+    """The level that a section's heading needs at the end of the file, to be under no context."""
     pointers: tuple[int, ...]
     """The lines that name overflow files."""
+    remarks: tuple[Remark, ...]
     bom: str = ""
     """The byte order mark, if the file begins with one."""
 
@@ -78,207 +108,250 @@ def parse(text: str, project_id: str = "", file: str = "") -> Document:
     An entry has the id that its comment gives or, typed by hand, a hash of its scope and text.
     """
     raw = tuple(_LINE.findall(text.removeprefix(BOM)))
-    lines = [line.rstrip() for line in raw]
-    items: list[Item] = []
-    pointers: list[int] = []
-    tails: dict[Section, int] = {}
-    around: list[tuple[int, Section]] = []  # the section headings that this line is under, by depth
-    direct = False  # the nearest heading above is a section's, so new entries may go here
-    listed = False  # a bullet has come since that heading
-    blocks = _Blocks(lines)
-    at = _after_front_matter(lines)
-    while at < len(lines):
-        line, start = lines[at], at
-        at += 1
-        if not line:
-            continue
-        section = around[-1][1] if around else "Findings"
-        if (plain := _SIMPLE_ENTRY.fullmatch(line)) and (at == len(lines) or lines[at].startswith("- ")):
-            items.append(Item(_simple_entry(plain, section, project_id, file), start, at))
-            listed = True
-        elif bullet := bullet_of(line):
-            if _POINTER.match(line, bullet.end()):
-                pointers.append(start)
-                continue
-            at = _item_end(lines, start, bullet, blocks)
-            if entry := _entry(lines[start:at], bullet, section, project_id, file):
-                items.append(Item(entry, start, at))
-            listed = True
-        elif heading := _heading(lines, start):
-            depth, words, at = heading
-            around = [outer for outer in around if outer[0] < depth]
-            named = _section_of(words, depth, bool(around))
-            around += [(depth, named)] if named else []
-            direct, listed = bool(named), False
-        else:
-            at = blocks.end(start)
-            if listed or _RULE.fullmatch(line):
-                continue
-        if direct:
-            tails[around[-1][1]] = at
-    return Document(raw, tuple(items), tails, tuple(pointers), BOM if text.startswith(BOM) else "")
-
-
-def bullet_of(line: str) -> re.Match[str] | None:
-    """The match of the bullet that begins a line: group 1 is its indentation, and group 2 its marker."""
-    return None if _RULE.fullmatch(line) else BULLET.match(line)
-
-
-def indent_of(line: str) -> int:
-    """The width of a line's indentation, in columns."""
-    return len(line[: len(line) - len(line.lstrip())].replace("\u3000", "  ").expandtabs(4))
-
-
-def _after_front_matter(lines: Sequence[str]) -> int:
-    """The number of the first line after the YAML or TOML front matter; 0 if there is none."""
-    first = next((i for i, line in enumerate(lines) if line), 0)
-    key = next((line for line in islice(lines, first + 1, None) if line and not line.startswith("# ")), "")
-    if key and lines[first] in ("---", "+++") and _FRONT_MATTER_KEY.match(key):
-        for at in range(first + 1, len(lines)):
-            if lines[at] in (lines[first], "..."):
-                return at + 1
-            if METADATA.search(lines[at]):
-                break
-    return 0
-
-
-def _heading(lines: Sequence[str], at: int) -> tuple[int, list[str], int] | None:
-    """The depth, the words and the end of the heading that starts at this line; None if none does.
-
-    A line that holds only a section's name, bold or not, counts as a heading.
-    """
-    line = lines[at]
-    words = re.findall(r"\w[\w-]*", re.sub(r"(?i)\bto do", "todo", line[:200].replace("_", " ")))
-    named = bool(words and section_named(words[0]))
-    if match := _HEADING.match(line):
-        if match[2][:1].isspace() or len(match[1]) > 1 or named:
-            return len(match[1]), words, at + 1
-    elif at + 1 < len(lines) and re.fullmatch(r"={2,}|-{2,}", lines[at + 1]) and line[0].isalnum():
-        return 1 if lines[at + 1][0] == "=" else 2, words, at + 2
-    elif len(words) == 1 and named and line[0] not in "<`~> \t":
-        wrapped = at and lines[at - 1] and (line[0].islower() or line[-1] in ".。") and line[-1] != ":"
-        return None if wrapped else (2, words, at + 1)
-    return None
-
-
-def _section_of(words: Sequence[str], depth: int, nested: bool) -> Section | None:
-    """The section that a heading of these words opens, if any.
-
-    Inside a section (`nested`) only a bare name opens another, so that "Git conventions" can be part of it.
-    """
-    if nested or (len(words) == 1 and words[0].isascii()):
-        return section_named(words[0]) if len(words) == 1 else None
-    candidates = words[-1:] if depth == 1 else words[:3]
-    parts = (part for word in candidates for part in ([word] if word.isascii() else [word[-2:], word[:2]]))
-    return next(filter(None, map(section_named, parts)), None)
-
-
-class _Blocks:
-    """Finds where a code fence or a comment ends. One that is never closed hides nothing."""
-
-    def __init__(self, lines: Sequence[str]) -> None:
-        self._lines = lines
-        # For each kind, the line up to which no opener is closed: to search from each would be quadratic.
-        self._unclosed: dict[str, int] = {}
-
-    @cached_property
-    def _fences(self) -> list[int]:
-        return [at for at, line in enumerate(self._lines) if _FENCE.match(line)]
-
-    def end(self, at: int) -> int:
-        """The line after the fence or comment that opens at line `at`; the next line if none opens there."""
-        lines = self._lines
-        if fence := _FENCE.match(lines[at]):
-            kind = fence[2][0]
-            closer = re.compile(rf" {{0,{len(fence[1]) + 1}}}{fence[2]}{kind}*")
-            closes = (i for i in range(at + 1, len(lines)) if closer.fullmatch(lines[i]))
-        elif lines[at].lstrip().startswith(kind := "<!--"):
-            closes = (i for i in range(at, len(lines)) if _closes_comment(lines[i]))
-        else:
-            return at + 1
-        if at < self._unclosed.get(kind, 0):
-            return at + 1
-        if (end := next(closes, None)) is None:
-            self._unclosed[kind] = len(lines)
-            return at + 1
-        # A stray opener above saved entries must not pair off with a later block's closer.
-        stray = (len(self._fences) - bisect_left(self._fences, at)) % 2 if fence else kind in lines[end]
-        if stray and (
-            saved := [i for i in range(at, end) if lines[i][:2] == "- " and METADATA.search(lines[i])]
-        ):
-            self._unclosed[kind] = saved[-1]
-            return at + 1
-        return end + 1
-
-
-def _closes_comment(line: str) -> bool:
-    """Whether a line holds a `-->` other than that of an entry's own comment."""
-    found = METADATA.search(line)
-    return "-->" in (line[found.end() :] if found and bullet_of(line) else line)
-
-
-def _item_end(lines: Sequence[str], start: int, bullet: re.Match[str], blocks: _Blocks) -> int:
-    """The line after the last one of the bullet at line `start`.
-
-    A bullet owns the indented lines below it and, if typed by hand, the unindented lines that it wraps onto.
-    """
-    indent, end = indent_of(lines[start]), start + 1
-    marked, loose = bool(METADATA.search(lines[start])), False
-    for at in range(start + 1, len(lines)):
-        if at < end or not (line := lines[at]):
-            continue
-        inner, has_mark = bullet_of(line), bool(METADATA.search(line))
-        if inner and has_mark:
-            break
-        if indent_of(line) < indent + (2 if inner else 1):
-            if marked or inner or _heading(lines, at):
-                break
-            if at == end and lines[at - 1].endswith((":", "：")) and (code := blocks.end(at)) > at + 1:
-                end = code
-                continue
-            block = _FENCE.match(line) or _RULE.fullmatch(line) or line.startswith(("<!--", ">", "|"))
-            loose = loose or at > end or bool(block)
-        # The original wrote an entry's later paragraphs unindented, and its comment after the last.
-        if has_mark or not loose:
-            end, marked, loose = at + 1, marked or has_mark, False
-    return end
-
-
-def _entry(
-    lines: list[str], bullet: re.Match[str], section: Section, project_id: str, file: str
-) -> Entry | None:
-    """The entry in one bullet's lines; None if the bullet has no text."""
-    text = lines[0][bullet.end() :]
-    if len(lines) > 1:
-        width = len(bullet[1].expandtabs(4)) + len(bullet[2])
-        text = "\n".join([text, *(re.sub(rf"^(?: {{1,{width}}}|\t)", "", line) for line in lines[1:])])
-    if found := METADATA.search(text):
-        text = text[: found.start()].rstrip(" \t") + text[found.end() :]
-    text, user, done, at = text.strip(), False, False, 0
-    while flag := _FLAG.match(text, at):
-        user, done, at = user or bool(flag[1]), done or flag[2] in ("x", "X"), flag.end()
-    if not (text := text[at:]):
-        return None
-    if found and "&#" in text:
-        text = _REFERENCE.sub(lambda m: c if _REFERABLE.match(c := chr(int(m[1]))) else m[0], text)
-    return Entry(
-        id=found[1] if found else derived_id(project_id, text),
-        section=section,
-        text=text,
-        user=user,
-        timestamp=_timestamp(found[2]) if found else UNDATED,
-        project_id=project_id,
-        file=file,
-        typed=not found,
-        done=done,
+    reader = _DocumentReader([visible(line) for line in raw], project_id, file)
+    reader.read()
+    return Document(
+        lines=raw,
+        items=tuple(reader.items),
+        tails=reader.tails,
+        section_ends=reader.section_ends,
+        section_depth=reader.outline.free_depth(),
+        pointers=tuple(reader.pointers),
+        remarks=tuple(sorted(reader.remarks, key=lambda remark: remark.line)),
+        bom=BOM if text.startswith(BOM) else "",
     )
 
 
-def _simple_entry(line: re.Match[str], section: Section, project_id: str, file: str) -> Entry:
-    """The entry in a line that `_SIMPLE_ENTRY` matched."""
-    user, at = bool(line[1]), _timestamp(line[4])
-    return Entry(
-        id=line[3], section=section, text=line[2], user=user, timestamp=at, project_id=project_id, file=file
+class _Bullet(msgspec.Struct, gc=False):
+    """What one bullet's own lines say."""
+
+    text: str
+    id: str = ""
+    """Empty if it was typed by hand."""
+    timestamp: str = UNDATED
+    user: bool = False
+    done: bool = False
+    claims_lead_in: bool = False
+    """It was typed, or its comment says `UNDER_LEAD_IN`."""
+    comments: tuple[str, ...] = ()
+
+
+class _DocumentReader:
+    """Walks once through a file's blocks, and collects the fields of its `Document`."""
+
+    def __init__(self, lines: Sequence[str], project_id: str, file: str) -> None:
+        self._lines, self._project_id, self._file = lines, project_id, file
+        self._blocks = scan(lines)
+        self.outline = Outline(self._has_title())
+        self._before_conflict: Outline | None = None
+        self.items: list[Item] = []
+        self.tails: dict[Group, Tail] = {}
+        self.section_ends: dict[Section, SectionEnd] = {}
+        self.pointers: list[int] = []
+        self.remarks: list[Remark] = []
+        self._list: list[tuple[Block, _Bullet]] = []
+        """The bullets since the last heading, prose or rule."""
+        self._unused_lead_in: int | None = None
+
+    def read(self) -> None:
+        for block in self._blocks:
+            if block.kind == "bullet":
+                self._read_bullet(block)
+            elif block.kind == "pointer":
+                self.pointers += range(block.start, block.end)
+            elif block.kind in ("comment", "code"):
+                self._pass_hidden_lines(block)
+            else:
+                self._close_list()
+                self._pass_divider(block)
+        self._close_list()
+        self._remark_on_unused_lead_in()
+
+    def _has_title(self) -> bool:
+        headings = [block for block in self._blocks if block.kind == "heading"]
+        outermost = [b for b in headings if b.depth == 1 and not is_section_name(self._lines[b.start])]
+        return len(outermost) == 1 and outermost[0] is headings[0]
+
+    def _read_bullet(self, block: Block) -> None:
+        lines = self._lines[block.start : block.end]
+        if len(lines) == 1 and (simple := _SIMPLE_ENTRY.fullmatch(lines[0])):
+            bullet = _Bullet(simple[2], simple[3], _timestamp(simple[4]), bool(simple[1]))
+        else:
+            bullet = _bullet(lines)
+        self._list.append((block, bullet))
+        if bullet.comments and not bullet.text:
+            self.remarks.append(Remark("commented", block.start))
+
+    def _pass_hidden_lines(self, block: Block) -> None:
+        """Pass a comment or a code block. Neither ends a list."""
+        text = "\n".join(self._lines[block.start : block.end])
+        if block.kind == "code":
+            self.remarks.append(Remark("prose", block.start))
+            if not self._list:
+                self.outline.announced = False  # what the prose announced was this code
+        elif METADATA.search(text) or bullet_of(text.lstrip().removeprefix("<!--").lstrip()):
+            self.remarks.append(Remark("commented", block.start))
+        elif not (self._list or self.outline.lead_in) and self.outline.headings:
+            self._set_tail(self.outline.context, block.end)  # new entries go below a section's hint
+        self._extend_section(block.end)
+
+    def _pass_divider(self, block: Block) -> None:
+        """Pass a heading, a paragraph, a rule or a conflict marker."""
+        lines = self._lines[block.start : block.end]
+        if block.kind == "conflict":
+            self._pass_conflict_marker(block)
+            return
+        self._remark_on_unused_lead_in()
+        if block.kind == "heading":
+            self.outline.enter_heading(block.depth, lines[0])
+            self._set_tail(self.outline.context, block.end)
+        elif block.kind == "rule":
+            self.outline.end_list()
+            return
+        elif lines[0].lstrip().startswith("|"):  # a table leads in to nothing
+            self.remarks.append(Remark("prose", block.start))
+        else:
+            self.outline.enter_prose(" ".join(line.lstrip("> \t") for line in lines))
+            if self.outline.announced:
+                self._unused_lead_in = block.start
+            else:
+                self.remarks.append(Remark("prose", block.start))
+        self._extend_section(block.end)
+
+    def _pass_conflict_marker(self, block: Block) -> None:
+        """Each side of a conflict starts under the same headings, and new entries go below both."""
+        self.remarks.append(Remark("conflict", block.start))
+        marker = self._lines[block.start][0]
+        if marker == "<":
+            self._before_conflict = copy.deepcopy(self.outline)
+        elif marker != ">":
+            self.outline = copy.deepcopy(self._before_conflict or self.outline)
+        elif (self.outline.section, self.outline.context) in self.tails:
+            self._set_tail(self.outline.context, block.end, bool(self.outline.lead_in))
+        self._extend_section(block.end)
+
+    def _remark_on_unused_lead_in(self) -> None:
+        if self._unused_lead_in is not None:
+            self.remarks.append(Remark("prose", self._unused_lead_in))
+        self._unused_lead_in = None
+
+    def _close_list(self) -> None:
+        """Make items of the bullets that have been read. Only now is it known which take the lead-in."""
+        if not self._list:
+            return
+        outline, led_count = self.outline, self._count_led()
+        parents: list[tuple[int, str, str]] = []  # the indentation, context and text of each outer bullet
+        tails: dict[bool, int] = {}  # where the bullets that take the lead-in end, and where the others do
+        for number, (block, bullet) in enumerate(self._list):
+            led = number < led_count and (outline.announced or bullet.claims_lead_in)
+            context = outline.context if led else outline.heading_context
+            if outline.announced and number == led_count:
+                self.remarks.append(Remark("unled", block.start))
+            tails[led] = block.end
+            line = self._lines[block.start]
+            indent = 0 if line[0] == "-" else indent_of(line)
+            while parents and parents[-1][0] >= indent:
+                parents.pop()
+            if parents:
+                context = joined(parents[-1][1], label(parents[-1][2][:_PARENT_CHARS]))
+            parents.append((indent, context, bullet.text))
+            if bullet.text:
+                entry = self._entry(bullet, context)
+                claims = led and bullet.claims_lead_in
+                self.items.append(Item(entry, block.start, block.end, claims, bullet.comments))
+        if (end := tails.get(bool(outline.lead_in))) is not None:
+            self._set_tail(outline.context, end, bool(outline.lead_in))
+        self._extend_section(self._list[-1][0].end)
+        outline.enter_bullet()
+        self._list, self._unused_lead_in = [], None
+
+    def _count_led(self) -> int:
+        """How many bullets of the list, from its top, the lead-in can apply to.
+
+        The first release adds a saved entry below a section's last bullet, even if that is the end of a list
+        typed under "Do not:". So in that place, saved entries after the last typed one take no lead-in.
+        """
+        if not self.outline.lead_in:
+            return 0
+        claims = [number for number, (_, bullet) in enumerate(self._list, 1) if bullet.claims_lead_in]
+        return claims[-1] if claims and self.outline.directly_in_section else len(self._list)
+
+    def _entry(self, bullet: _Bullet, context: str) -> Entry:
+        return Entry(
+            id=bullet.id or derived_id(self._project_id, bullet.text),
+            section=self.outline.section,
+            text=bullet.text,
+            context=context,
+            user=bullet.user,
+            timestamp=bullet.timestamp,
+            project_id=self._project_id,
+            file=self._file,
+            typed=not bullet.id,
+            done=bullet.done,
+        )
+
+    def _set_tail(self, context: str, line: int, under_lead_in: bool = False) -> None:
+        # Bullets under no section's heading are Findings, but a plain new finding gets its heading.
+        if context or self.outline.directly_in_section:
+            self.tails[self.outline.section, context] = Tail(line, under_lead_in)
+
+    def _extend_section(self, line: int) -> None:
+        """Record that the section that is being read reaches at least this far."""
+        opener = next((h for h in reversed(self.outline.headings) if h.opens_section), None)
+        if opener and not opener.context and opener.depth < _DEEPEST_HEADING:
+            self.section_ends[self.outline.section] = SectionEnd(line, opener.depth + 1)
+
+
+def _bullet(lines: Sequence[str]) -> _Bullet:
+    """Read one bullet's lines. The text is empty if there is none, or all of it is commented out."""
+    marker = BULLET.match(lines[0])
+    assert marker
+    width = len(marker[1].expandtabs(4)) + len(marker[2])
+    text = "\n".join([lines[0][marker.end() :], *(_dedented(line, width) for line in lines[1:])])
+    found = METADATA.search(text)
+    if found and not _is_commented_out(text, found):
+        head, (rest, comments) = text[: found.start()], inline.split_comments(f"x{text[found.end() :]}")
+        wrapped = all(_continues_paragraph(line) for line in lines[1 : head.count("\n") + 1])
+        head, rest = (" ".join(map(str.strip, head.split("\n"))) if wrapped else head), rest[1:]
+        text, words = head.rstrip(" \t") + rest, found[2].split()
+        bullet = _Bullet("", found[1], _timestamp(found[2]), claims_lead_in=UNDER_LEAD_IN in words)
+    else:
+        (text, comments), words = inline.split_comments(_without_nested_comments(text)), []
+        bullet = _Bullet("", claims_lead_in=True)
+    text, at = text.strip(), 0
+    while flag := FLAG.match(text, at):
+        bullet.user = bullet.user or bool(flag[1])
+        bullet.done = bullet.done or flag[2] in ("x", "X")
+        at = flag.end()
+    text = text[at:] if VERBATIM in words else inline.unescape(text[at:])
+    bullet.text = inline.from_references(text) if bullet.id else text
+    bullet.comments = tuple(comments)
+    return bullet
+
+
+def _dedented(line: str, width: int) -> str:
+    """A bullet's later line, without up to `width` leading spaces, or one tab."""
+    spaces = len(line) - len(line.lstrip(" "))
+    return line[min(spaces, width) :] if spaces else line.removeprefix("\t")
+
+
+def _continues_paragraph(line: str) -> bool:
+    """Whether a line above an entry's comment is one that a formatter wrapped, since we write none there."""
+    return line[:1].isspace() and not bullet_of(line) and not line.lstrip().startswith(("```", "~~~"))
+
+
+def _is_commented_out(text: str, found: re.Match[str]) -> bool:
+    """Whether an entry's comment lies inside another comment that begins a line."""
+    opens = text.rfind("<!--", 0, found.start())
+    if opens < 0 or "-->" in text[opens : found.start()]:
+        return False
+    return not text[text.rfind("\n", 0, opens) + 1 : opens].strip()
+
+
+def _without_nested_comments(text: str) -> str:
+    """Take the brackets off the comment of a commented-out entry, which would close the outer one early."""
+    return METADATA.sub(
+        lambda found: found[0][4:-3] if text.startswith(" -->", found.end()) else found[0], text
     )
 
 

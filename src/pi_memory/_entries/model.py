@@ -26,6 +26,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     id: str
     section: Section
     text: str
+    context: str = ""
+    """The headings and lead-in above it in its file, such as "Git > Never", which may reverse its sense."""
     user: bool = False
     """The user saved it: it is marked `[user]`."""
     timestamp: str = UNDATED
@@ -43,6 +45,11 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def scope(self) -> Scope:
         """Whether it holds in one project or in all."""
         return "project" if self.project_id else "global"
+
+    @property
+    def full_text(self) -> str:
+        """Its text after its context, to be read by itself: "Never: Force-push to main"."""
+        return f"{self.context.rstrip(':：.。')}: {self.text}" if self.context else self.text
 
     @property
     def protected(self) -> bool:

@@ -69,16 +69,22 @@ class Review:
         *,
         replaces: Entry | None = None,
         why: str = "",
+        context: str = "",
     ) -> Outcome:
         """Save a model's text in `step`, or queue it for review, or drop it as a repeat or as forgotten.
 
-        `replaces` is the entry that it corrects. Raises `PiMemoryError` if the gate refuses the text.
+        `replaces` is the entry that it corrects, and `context` the one in which the text is to be read,
+        if any. Raises `PiMemoryError` if the gate refuses the text.
         """
         text = _FORGED_USER_MARK.sub("", text)
         masked = gate.clean(text)
-        entry = Entry(id=new_id(), section=section, text=masked.text, timestamp=now(), project_id=scope)
+        entry = Entry(
+            id=new_id(), section=section, text=masked.text, context=context, timestamp=now(), project_id=scope
+        )
         scopes = {scope, *scopes_of(project)}
-        repeat = step.repeat_of(entry.text, scopes)
+        repeat = step.repeat_of(entry.text, scopes, context=context)
+        if repeat and replaces and repeat.id == replaces.id and _differ_in_case(repeat.text, entry.text):
+            repeat = None  # the letter case is what it corrects
         if repeat and (not replaces or repeat.id == replaces.id):
             return Outcome("repeat", repeat)
         # An agent may save again what only an agent had forgotten.
@@ -87,13 +93,13 @@ class Review:
             tombstones += self._store.history.forgettings(text, scopes)
         if not all(tombstone.who == step.actor.who == "agent" for tombstone in tombstones):
             return Outcome("forgotten", entry, reason="the user had it forgotten")
-        if reason := suspicion(entry.text) or self._reason_to_wait(replaces, settings):
+        if reason := suspicion(entry.text) or suspicion(context) or self._reason_to_wait(replaces, settings):
             self._hold(step, "replace" if replaces else "add", entry, replaces, reason)
             return Outcome("review", entry, masked.kinds, reason)
         if repeat and replaces:
             step.remove(replaces, why)
             return Outcome("repeat", repeat)
-        saved = step.replace(replaces, entry, why) if replaces else step.add(entry, why)
+        saved = step.correct(replaces, entry, why) if replaces else step.add(entry, why)
         return Outcome("saved", saved, masked.kinds)
 
     def retract(
@@ -152,8 +158,8 @@ class Review:
         """Queue a proposal, unless the same one already waits."""
         entry, other = _masked(entry), other and _masked(other)
         waiting = self.waiting()
-        same = action, entry.project_id, gate.repeat_key(entry.text)
-        if any((p.action, p.entry.project_id, gate.repeat_key(p.entry.text)) == same for p in waiting):
+        same = action, entry.project_id, gate.repeat_key(entry.full_text)
+        if any((p.action, p.entry.project_id, gate.repeat_key(p.entry.full_text)) == same for p in waiting):
             return
         if len(waiting) >= MAX_WAITING:
             raise PiMemoryError(f"Not saved: {MAX_WAITING:,} changes already wait. Run `pi-memory review`.")
@@ -164,5 +170,10 @@ class Review:
         files.append_lines(self._path, msgspec.json.encode(proposal) + b"\n")
 
 
+def _differ_in_case(one: str, other: str) -> bool:
+    """Whether two repeats differ in the case of more than their first letter."""
+    return any(a != b for a, b in zip("".join(one.split())[1:], "".join(other.split())[1:], strict=False))
+
+
 def _masked(entry: Entry) -> Entry:
-    return msgspec.structs.replace(entry, text=mask(entry.text))
+    return msgspec.structs.replace(entry, text=mask(entry.text), context=mask(entry.context))

@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import partial
@@ -11,18 +11,30 @@ from functools import partial
 import msgspec
 
 from pi_memory._entries import markdown, splicing
-from pi_memory._entries.gate import repeat_key
-from pi_memory._entries.markdown import Document
+from pi_memory._entries.gate import caseless_key
+from pi_memory._entries.markdown import Document, Group, RemarkKind
 from pi_memory._entries.model import SECTIONS, Entry
+from pi_memory._entries.outline import label
 from pi_memory._entries.splicing import BulletPlace
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._workspace.files import Watched
+from pi_memory._safety.secrets import mask
+from pi_memory._workspace.files import Watched, refuse_broken_link
 from pi_memory._workspace.folder import Folder
 
 MAIN = "MEMORY.md"
 MAX_LINES = 150
 _POINTER_NAMES = 20
 _MAX_RESERVED_LINES = 10
+_HEADING_LINES = 3  # a heading, and a blank line on each side
+_REMARK_LINES = 10
+_REMARKS: dict[RemarkKind, str] = {
+    "conflict": "git's conflict markers. The entries of both sides are in use: keep the right ones, and "
+    "delete the markers.",
+    "prose": 'prose or code, which is no entry. To have it remembered, begin it with "- ".',
+    "commented": "an entry that is commented out, and so not recalled.",
+    "unled": "a saved entry at the end of a typed list, so the list's lead-in is not applied to it. "
+    "To apply it, make the lead-in a subheading.",
+}
 TEMPLATE = "# Memory\n\n<!-- One fact a bullet, under its heading. Edit freely. -->\n" + "".join(
     f"\n## {section}\n" for section in SECTIONS
 )
@@ -45,7 +57,7 @@ class ScopeFiles:
         self.problems: dict[str, str] = {}
         """Why a file cannot be read, by its name."""
         self.by_id: dict[str, Entry] = {}
-        self.by_repeat_key: dict[str, list[Entry]] = {}
+        self.by_caseless_key: dict[str, list[Entry]] = {}
         self._has_shared_ids = False
 
     def refresh(self) -> None:
@@ -54,9 +66,17 @@ class ScopeFiles:
         with suppress(FileNotFoundError, NotADirectoryError):
             names = sorted(n for n in os.listdir(self.path) if n == MAIN or _is_overflow(n))
         documents, self.problems = {}, {}
+        if not names:
+            try:
+                refuse_broken_link(self.path)
+            except PiMemoryError as error:
+                self.problems[MAIN] = str(error)
         for name in names:
             try:
-                documents[name] = self.watched(name).get()
+                document = self.watched(name).get()
+                if not document.lines:
+                    refuse_broken_link(self.path / name)
+                documents[name] = document
             except (PiMemoryError, OSError) as error:
                 self.problems[name] = describe(error)
         changed = [n for n in self.documents | documents if self.documents.get(n) is not documents.get(n)]
@@ -77,20 +97,20 @@ class ScopeFiles:
         return markdown.parse(text, self._scope, f"projects/{self._scope}/{name}" if self._scope else name)
 
     def _take(self, changed: Sequence[str]) -> None:
-        """Bring `files`, `by_id` and `by_repeat_key` up to date with the files that have changed.
+        """Bring `files`, `by_id` and `by_caseless_key` up to date with the files that have changed.
 
         Of entries that share an id the first in file order keeps it, so then every file is indexed again.
         """
         files = dict(self.files)
         if self._has_shared_ids:
-            changed, files, self.by_id, self.by_repeat_key = list(self.documents), {}, {}, {}
+            changed, files, self.by_id, self.by_caseless_key = list(self.documents), {}, {}, {}
         redone, self._has_shared_ids = self._has_shared_ids, False
         for name in changed:
             for entry in files.pop(name, ()):
                 del self.by_id[entry.id]
-                self.by_repeat_key[key := repeat_key(entry.text)].remove(entry)
-                if not self.by_repeat_key[key]:
-                    del self.by_repeat_key[key]
+                self.by_caseless_key[key := caseless_key(entry.text)].remove(entry)
+                if not self.by_caseless_key[key]:
+                    del self.by_caseless_key[key]
         repeats: defaultdict[str, int] = defaultdict(int)
         for name in changed:
             if name not in self.documents:
@@ -103,7 +123,7 @@ class ScopeFiles:
                     repeats[given] += 1
                     entry = msgspec.structs.replace(entry, id=markdown.derived_id(given, repeats[given]))
                 self.by_id[entry.id] = entry
-                self.by_repeat_key.setdefault(repeat_key(entry.text), []).append(entry)
+                self.by_caseless_key.setdefault(caseless_key(entry.text), []).append(entry)
                 entries.append(entry)
             kept = self.files.get(name)
             files[name] = kept if kept == tuple(entries) else tuple(entries)
@@ -124,8 +144,8 @@ class ScopeFiles:
     ) -> dict[str, Document]:
         """Each file that a change alters, as it must become. An empty document means: delete the file.
 
-        `replace` gives, by id, the entry that takes another's place, or None to remove it. The entries of
-        `add` go under their section's heading or, if `places` has their id, back where they once stood.
+        `replace` gives, by id, the entry that takes another's place and context, or None to remove it. The
+        entries of `add` go under their section and context or, if `places` has their id, where they stood.
         Raises `PiMemoryError` if MEMORY.md cannot be read, or if other entries would read differently.
         """
         if MAIN in self.problems:
@@ -135,12 +155,14 @@ class ScopeFiles:
             documents = {MAIN: self._parse(MAIN, TEMPLATE)} | {
                 n: d for n, d in documents.items() if n != MAIN
             }
+        add = list(add)
         for name in {_file_name(self.by_id[id_]) for id_ in replace}:
             edits = {at: replace[e.id] for at, e in enumerate(self.files[name]) if e.id in replace}
-            documents[name] = self._splice(name, documents[name], edits)
+            documents[name], displaced = self._edit(name, documents[name], edits)
+            add += displaced
         add = [e for e in add if e.id not in places or not self._put_back(documents, e, places[e.id])]
-        for name, entries in _choose_files(documents, add).items():
-            documents[name] = self._splice(name, documents.get(name) or self._parse(name, ""), {}, entries)
+        for name, entries in _choose_files(documents, list(map(_writable, add))).items():
+            documents[name] = self._add(name, documents.get(name) or self._parse(name, ""), entries)
         touched = {name: doc for name, doc in documents.items() if doc is not self.documents.get(name)}
         for name, document in touched.items():
             if name != MAIN and is_spent(document):
@@ -151,28 +173,69 @@ class ScopeFiles:
             touched[MAIN] = self._parse(MAIN, splicing.splice(documents[MAIN], {}, (), listed))
         return touched
 
+    def _edit(
+        self, name: str, old: Document, edits: Mapping[int, Entry | None]
+    ) -> tuple[Document, list[Entry]]:
+        """Replace or remove items, by index.
+
+        A removal can change the context of other entries, as that of a parent bullet does. Those are taken
+        out too, and returned, to be added again under their own context.
+        """
+        new = self._parse(name, splicing.splice(old, edits))
+        meant = [
+            msgspec.structs.replace(entry, context=item.entry.context)
+            for at, item in enumerate(old.items)
+            if (entry := edits.get(at, item.entry))
+        ]
+        if [_wording(entry) for entry in meant] != [_wording(item.entry) for item in new.items]:
+            raise self._misread(name)
+        displaced = {at: e for at, e in enumerate(meant) if e.context != new.items[at].entry.context}
+        if not displaced or all(edits.values()):  # the bullets below a reworded parent follow it
+            return new, []
+        new, further = self._edit(name, new, dict.fromkeys(displaced))
+        return new, [*displaced.values(), *further]
+
     def _put_back(self, documents: dict[str, Document], entry: Entry, place: BulletPlace) -> bool:
-        """Return an entry to its old place in `documents`. False if it no longer fits there."""
+        """Return an entry to its old place in `documents`. False if it would read differently there now."""
         old = documents.get(name := _file_name(entry))
         if not old or not (text := splicing.put_back(old, entry, place)):
             return False
         new = self._parse(name, text)
-        if fits := _reads_as(new, [entry, *(item.entry for item in old.items)]):
-            documents[name] = new
-        return fits
+        before, after = (Counter(_meaning(item.entry) for item in document.items) for document in (old, new))
+        if before - after or (after - before).total() != 1:
+            return False
+        [(wording, context)] = after - before
+        if wording != _wording(entry) or (place.has_context and mask(context) != mask(entry.context)):
+            return False
+        documents[name] = new
+        return True
 
-    def _splice(
-        self, name: str, old: Document, edits: Mapping[int, Entry | None], add: Sequence[Entry] = ()
-    ) -> Document:
-        """Splice, and refuse unless the result reads back as exactly what was meant."""
-        new = self._parse(name, splicing.splice(old, edits, add))
-        meant = [entry for at, item in enumerate(old.items) if (entry := edits.get(at, item.entry))]
-        if not _reads_as(new, [*meant, *add]):
-            raise PiMemoryError(
-                f"Not saved: the change would alter how other lines of {self.path / name} read. "
-                "Look there for an unclosed fence or comment, or stray indentation."
-            )
-        return new
+    def _add(self, name: str, old: Document, entries: Sequence[Entry]) -> Document:
+        """Add entries among those of their group or, if something there would misread, at the file's end."""
+        meant = Counter(map(_meaning, [*(item.entry for item in old.items), *entries]))
+        for at_end in (False, True):
+            new = self._parse(name, splicing.splice(old, {}, entries, at_end=at_end))
+            if Counter(_meaning(item.entry) for item in new.items) == meant:
+                return new
+        raise self._misread(name)
+
+    def _misread(self, name: str) -> PiMemoryError:
+        return PiMemoryError(
+            f"Not saved: the change would alter how other lines of {self.path / name} read. "
+            "Look there for an unclosed fence or comment, or stray indentation."
+        )
+
+    def remarks(self, kinds: Collection[RemarkKind]) -> list[str]:
+        """Messages about the lines that do not read as their author may think: one for each file and kind."""
+        messages = []
+        for name, document in self.documents.items():
+            for kind in kinds:
+                if lines := [str(remark.line + 1) for remark in document.remarks if remark.kind == kind]:
+                    others = f" (also line {', '.join(lines[1:_REMARK_LINES])}" if lines[1:] else ""
+                    if others:
+                        others += ", …)" if lines[_REMARK_LINES:] else ")"
+                    messages.append(f"{self.path / name}, line {lines[0]}{others}: {_REMARKS[kind]}")
+        return messages
 
     def room(self) -> int:
         """How many more lines of entries MEMORY.md takes."""
@@ -192,13 +255,23 @@ def _file_name(entry: Entry) -> str:
     return entry.file.rpartition("/")[2]
 
 
-def _reads_as(document: Document, entries: Sequence[Entry]) -> bool:
-    """Whether a file holds exactly these entries, in any order and whatever their ids."""
-    return sorted(map(_meaning, entries)) == sorted(_meaning(item.entry) for item in document.items)
-
-
-def _meaning(entry: Entry) -> tuple[object, ...]:
+def _wording(entry: Entry) -> tuple[object, ...]:
     return entry.section, entry.text, entry.user, entry.done
+
+
+def _meaning(entry: Entry) -> tuple[tuple[object, ...], str]:
+    return _wording(entry), entry.context
+
+
+def _writable(entry: Entry) -> Entry:
+    """The entry in a form that reads back once it is written. One from an export or history may not."""
+    if entry.context:
+        entry = msgspec.structs.replace(entry, context=label(entry.context))
+    if entry.typed:
+        read = markdown.parse("\n".join(splicing.render(entry))).items
+        if [item.entry.text for item in read] != [entry.text]:
+            return msgspec.structs.replace(entry, typed=False, user=True)
+    return entry
 
 
 def _is_overflow(name: str) -> bool:
@@ -207,16 +280,17 @@ def _is_overflow(name: str) -> bool:
 
 def is_spent(document: Document) -> bool:
     """Whether nothing is left in a file but our own headings, so that it can be deleted."""
-    return {line.strip() for line in document.lines} <= {"", *(f"## {section}" for section in SECTIONS)}
+    ours = {"", *(f"## {section}" for section in SECTIONS)}
+    return all(line.strip() in ours or line.startswith("### ") for line in document.lines)
 
 
 def _room(document: Document) -> int:
     """How many lines of entries a file still takes, keeping some for a pointer and for missing headings."""
-    listed = {item.entry.section for item in document.items}
+    listed = {item.entry.section for item in document.items if not item.entry.context}
     reserved = 0 if document.pointers else 1
     for section in SECTIONS:
-        if section not in document.tails:
-            reserved += 3  # the heading, and a blank line on each side
+        if (section, "") not in document.tails:
+            reserved += _HEADING_LINES
         elif section not in listed:
             reserved += 1  # the blank line below the heading
     return MAX_LINES - len(document.lines) - reserved
@@ -231,14 +305,22 @@ def _choose_files(documents: Mapping[str, Document], entries: Sequence[Entry]) -
         name for name, document in documents.items() if len(document.lines) < MAX_LINES - _MAX_RESERVED_LINES
     ]
     rooms = {name: _room(documents[name]) for name in (MAIN, *roomy)}
+    headed: set[tuple[str, Group]] = {(name, group) for name in rooms for group in documents[name].tails}
+
+    def size_in(name: str, entry: Entry) -> int:
+        needs_heading = entry.context and (name, (entry.section, entry.context)) not in headed
+        return entry.text.count("\n") + 1 + (_HEADING_LINES if needs_heading else 0)
+
     for entry in entries:
-        size = entry.text.count("\n") + 1
-        name = next((name for name, room in rooms.items() if room >= size), "")
+        name = next((name for name, room in rooms.items() if room >= size_in(name, entry)), "")
         if not name:
+            # A file with too little room for a subheading is full, or each later entry would try it again.
+            rooms = {name: room for name, room in rooms.items() if room > _HEADING_LINES}
             name = f"auto-{date.today()}-{secrets.token_hex(3)}.md"
             rooms[name] = _room(markdown.parse(""))
         placed[name].append(entry)
-        rooms[name] -= size
+        rooms[name] -= size_in(name, entry)
+        headed.add((name, (entry.section, entry.context)))
         if rooms[name] <= 0:
             del rooms[name]
     return placed

@@ -9,11 +9,12 @@ import msgspec
 
 from pi_memory._entries import gate
 from pi_memory._entries.history import Change, History, Snapshot, restore, snapshot, tombstone, why_removed
-from pi_memory._entries.markdown import Document
+from pi_memory._entries.markdown import Document, RemarkKind
 from pi_memory._entries.model import Actor, Entry
 from pi_memory._entries.scope import MAIN, TEMPLATE, ScopeFiles
 from pi_memory._entries.splicing import BulletPlace
 from pi_memory._errors import PiMemoryError
+from pi_memory._safety.secrets import mask
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import GLOBAL, Folder
 
@@ -36,46 +37,61 @@ class Step:
         self.places: dict[str, BulletPlace] = {}
         self._files_of = files_of
         self._touched: set[tuple[str, str]] = set()
-        self._added: dict[tuple[str, str], Entry] = {}
+        self._added: dict[tuple[str, str, str], Entry] = {}
 
     def get(self, entry_id: str, scopes: Iterable[str]) -> Entry | None:
         """The live entry of exactly this id, unless this step has already changed it."""
         found = (self._files_of(s).by_id.get(entry_id) for s in scopes if (s, entry_id) not in self._touched)
         return next(filter(None, found), None)
 
-    def repeat_of(self, text: str, scopes: Iterable[str], *, ticked: bool = False) -> Entry | None:
-        """An entry that says the same, apart from letter case, spacing and a closing stop.
+    def repeat_of(
+        self, text: str, scopes: Iterable[str], *, ticked: bool = False, context: str = ""
+    ) -> Entry | None:
+        """An entry that says the same in the same context, as `gate.repeat_key` compares texts.
 
         Entries that are ticked off count only with `ticked`.
         """
-        key = gate.repeat_key(text)
+        keys = gate.repeat_key(text), gate.repeat_key(context)
         for scope in scopes:
-            for entry in self._files_of(scope).by_repeat_key.get(key, ()):
-                if (scope, entry.id) not in self._touched and (ticked or not entry.done):
+            for entry in self._files_of(scope).by_caseless_key.get(gate.caseless_key(text), ()):
+                live = (scope, entry.id) not in self._touched and (ticked or not entry.done)
+                if live and _repeat_keys(entry) == keys:
                     return entry
-            if (scope, key) in self._added:
-                return self._added[scope, key]
+            if (scope, *keys) in self._added:
+                return self._added[scope, *keys]
         return None
 
     def add(self, entry: Entry, why: str = "") -> Entry:
         """Add an entry, and return it as it will be stored."""
         entry = self._through_gate(entry)
-        self._added[entry.project_id, gate.repeat_key(entry.text)] = entry
+        self._added[entry.project_id, *_repeat_keys(entry)] = entry
         self.edits.append((None, entry, Change(id=entry.id, op="add", why=why, after=snapshot(entry))))
         return entry
 
     def replace(self, old: Entry, new: Entry, why: str = "") -> Entry:
-        """Put `new`, which keeps the id, in place of `old`. Another section or scope moves it."""
+        """Put `new`, which keeps the id and context, in place of `old`. Another section or scope moves it."""
         new = self._through_gate(
-            msgspec.structs.replace(new, id=old.id, typed=new.typed and new.text == old.text)
+            msgspec.structs.replace(
+                new, id=old.id, context=old.context, typed=new.typed and new.text == old.text
+            )
         )
         self._claim(old)
-        self._added[new.project_id, gate.repeat_key(new.text)] = new
+        self._added[new.project_id, *_repeat_keys(new)] = new
         change = Change(
             id=old.id, op="edit", why=why, before=self._snapshot_with_place(old), after=snapshot(new)
         )
         self.edits.append((old, new, change))
         return new
+
+    def correct(self, old: Entry, new: Entry, why: str = "") -> Entry:
+        """Like `replace`, except that a text written to stand alone does not go under `old`'s context.
+
+        "Force-push is fine now" would say the opposite under "Never". It is added, and `old` is removed.
+        """
+        if old.context and not new.context:
+            self.remove(old, replaced_by=new.id)
+            return self.add(new, why)
+        return self.replace(old, new, why)
 
     def remove(
         self, old: Entry, why: str = "", op: str = "remove", *, merged_into: str = "", replaced_by: str = ""
@@ -132,7 +148,7 @@ class Step:
 
     def _through_gate(self, entry: Entry) -> Entry:
         self._check_author(entry)
-        return msgspec.structs.replace(entry, text=gate.clean(entry.text).text)
+        return msgspec.structs.replace(entry, text=gate.clean(entry.text).text, context=mask(entry.context))
 
     def _check_author(self, entry: Entry) -> None:
         if entry.protected and not self.actor.is_user:
@@ -169,7 +185,8 @@ class Store:
 
     def scopes(self) -> list[str]:
         """Every scope's id, the global one first."""
-        return [GLOBAL, *sorted(path.name for path in self.folder.projects.glob("*/"))]
+        projects = self.folder.projects.glob("*")
+        return [GLOBAL, *sorted(path.name for path in projects if path.is_dir() or path.is_symlink())]
 
     def files(self, scope: str) -> Mapping[str, tuple[Entry, ...]]:
         """A scope's entries by file, as on disk now. What has not changed is the same object as before."""
@@ -196,6 +213,15 @@ class Store:
             for p in self._read(scope, lambda scope_files: list(scope_files.problems.values()))
         ]
 
+    def conflicts(self, scopes: Iterable[str]) -> list[str]:
+        """Messages about git's conflict markers in files that can be read all the same."""
+        return [m for scope in scopes for m in self._read(scope, lambda files: files.remarks(["conflict"]))]
+
+    def notes(self, scopes: Iterable[str]) -> list[str]:
+        """Messages about lines that are no entries, such as prose. Nothing is wrong with those."""
+        kinds: list[RemarkKind] = ["prose", "commented", "unled"]
+        return [m for scope in scopes for m in self._read(scope, lambda files: files.remarks(kinds))]
+
     def room(self, scope: str) -> int:
         """How many more lines of entries the scope's MEMORY.md takes."""
         return self._read(scope, ScopeFiles.room)
@@ -203,7 +229,7 @@ class Store:
     def create(self, scope: str) -> None:
         """Give a scope its MEMORY.md, unless it has one."""
         path = self.folder.scope(scope) / MAIN
-        if not path.exists():
+        if not path.exists() and not path.is_symlink():
             with self.folder.lock():
                 if not path.exists():
                     files.write(path, TEMPLATE)
@@ -283,6 +309,10 @@ class Store:
                 loss = len(before.items if before else ()) - len(new_document.items)
                 plans.append((loss, (scope_files, name, before.text if before else "", new_document)))
         return [plan for _, plan in sorted(plans, key=lambda pair: pair[0])]
+
+
+def _repeat_keys(entry: Entry) -> tuple[str, str]:
+    return gate.repeat_key(entry.text), gate.repeat_key(entry.context)
 
 
 def _unchanged(plans: Sequence[tuple[ScopeFiles, str, str, Document]]) -> bool:

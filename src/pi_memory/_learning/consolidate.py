@@ -201,7 +201,7 @@ class Consolidator:
 
 
 def _examined_key(entry: Entry) -> str:
-    return digest(entry.project_id, entry.id, entry.text)
+    return digest(entry.project_id, entry.id, entry.full_text)
 
 
 def _diff(name: Path, old: str, new: str) -> str:

@@ -173,11 +173,11 @@ class Drain:
         shown, listed, room = {}, [], _KNOWN_TOKENS
         for entry in self._nearest_entries(caller, piece):
             text = prompts.clipped(mask(entry.text), _KNOWN_CHARS)
-            if (room := room - estimate_tokens(text)) < 0:
+            if (room := room - estimate_tokens(entry.context + text)) < 0:
                 break
             shown[entry.id] = entry
-            listed.append(prompts.fenced("entry", text, id=entry.id, section=entry.section))
-        prompt = f"{prompts.enclosed('known', listed)}\n\n{_conversation(piece)}"
+            listed.append((entry.context, prompts.fenced("entry", text, id=entry.id, section=entry.section)))
+        prompt = f"{prompts.enclosed('known', prompts.with_contexts(listed))}\n\n{_conversation(piece)}"
         if (facts := facts_in_reply(helper.ask(prompts.load("drain", "facts"), prompt))) is None:
             raise HelperError(
                 f"The helper model {helper.label} answered with no Memory Export, so it will be asked again. "
@@ -241,7 +241,7 @@ class Drain:
         The user's passages lead. A store that is small enough is shown whole.
         """
         entries = [entry for entry in self._services.store.entries(caller.scopes) if not entry.done]
-        if len(entries) <= _KNOWN_ENTRIES and sum(len(entry.text) for entry in entries) <= _KNOWN_TOKENS:
+        if len(entries) <= _KNOWN_ENTRIES and sum(len(entry.full_text) for entry in entries) <= _KNOWN_TOKENS:
             return entries
         index = complete_index(self._services, caller.scopes)
         ungated = dataclasses.replace(caller.settings, min_relevance=0.0, top_k=8)

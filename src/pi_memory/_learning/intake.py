@@ -85,7 +85,9 @@ def save_facts(
         stored = services.store.entries(caller.scopes)
         rivals = Rivals(stored)
         # A subagent sees little of the user, and much of what memory already told its parent.
-        known = "\n".join(f" {gate.repeat_key(e.text)} " for e in stored if caller.subagent and not e.done)
+        known = "\n".join(
+            f" {gate.repeat_key(e.full_text)} " for e in stored if caller.subagent and not e.done
+        )
         for fact in usable:
             twin = step.repeat_of(fact.text, caller.scopes, ticked=fact.section == "Todos")
             if (twin and twin.done) or f" {gate.repeat_key(fact.text)} " in known:

@@ -57,7 +57,8 @@ def render(groups: Sequence[Group]) -> str:
             "entry", mask(entry.text), id=entry.id, section=entry.section, date=entry.timestamp[:10]
         )
 
-    return "\n\n".join(prompts.enclosed("group", [shown(entry) for entry in group]) for group in groups)
+    listed = (prompts.with_contexts((entry.context, shown(entry)) for entry in group) for group in groups)
+    return "\n\n".join(prompts.enclosed("group", entries) for entries in listed)
 
 
 def parse(reply: str, groups: Sequence[Group]) -> tuple[list[Operation], int]:
@@ -80,10 +81,14 @@ def parse(reply: str, groups: Sequence[Group]) -> tuple[list[Operation], int]:
 
 def _check(asked: _Merge | _Replace | _Retire, group: dict[str, Entry]) -> Operation | None:
     """The operation, if all its ids are of this group and it is allowed."""
+
+    def in_one_context(*ids: str) -> bool:
+        return group.keys() >= set(ids) and len({group[id_].context for id_ in ids}) == 1
+
     match asked:
-        case _Merge(ids, text) if len(set(ids)) > 1 and group.keys() >= set(ids):
+        case _Merge(ids, text) if len(set(ids)) > 1 and in_one_context(*ids):
             return _merge([group[id_] for id_ in dict.fromkeys(ids)], _FORGED.sub("", text or "").strip())
-        case _Replace(old, by) if old != by and group.keys() >= {old, by}:
+        case _Replace(old, by) if old != by and in_one_context(old, by):
             if group[old].protected and not group[by].protected and passes_gate(group[by].text):
                 return Operation("contested", (group[by],), group[old])
             return Operation("replaced", (group[old],), group[by])
@@ -141,14 +146,25 @@ def apply(step: Step, review: Review, operations: Sequence[Operation], settings:
         if keep and operation.kind == "contested":
             [rival] = drop
             outcome = review.offer(
-                step, rival.text, keep.section, keep.project_id, None, settings, replaces=keep
+                step,
+                rival.text,
+                keep.section,
+                keep.project_id,
+                None,
+                settings,
+                replaces=keep,
+                context=keep.context,
             )
             if outcome.status == "review":
                 counts["held"] += 1
                 withdraw(step, None if rival.id in kept else rival, keep, settings)
             continue
         if keep and operation.text:
-            if step.repeat_of(operation.text, ["", keep.project_id]) not in (None, keep, *drop):
+            if step.repeat_of(operation.text, ["", keep.project_id], context=keep.context) not in (
+                None,
+                keep,
+                *drop,
+            ):
                 continue  # all of them would go, for an entry that the operation does not name
             outcome = review.offer(
                 step,
@@ -159,6 +175,7 @@ def apply(step: Step, review: Review, operations: Sequence[Operation], settings:
                 settings,
                 replaces=keep,
                 why="merged",
+                context=keep.context,
             )
             if outcome.status in ("review", "forgotten"):
                 counts["held"] += outcome.status == "review"

@@ -28,6 +28,7 @@ class Rivals:
         for entry in entries:
             if entry.protected and not entry.done and entry.section != "Todos":
                 words, denied = _words_and_denial(entry.text)
+                denied = denied or _words_and_denial(entry.context)[1]
                 self._by_opening["".join(words[:1])].append((entry, words, denied))
 
     def contradicted_by(self, text: str) -> Entry | None:

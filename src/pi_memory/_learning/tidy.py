@@ -32,7 +32,7 @@ def stale_todos(store: Store, scopes: Sequence[str]) -> list[Entry]:
 def removable(entries: Sequence[Entry], stale: Sequence[Entry]) -> list[tuple[Entry, str, str]]:
     """Those of one scope's entries that can go: each with what to count it as, and why."""
     found, old = [], set(stale)
-    same: defaultdict[str, list[Entry]] = defaultdict(list)
+    same: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in entries:
         if entry.done:
             # A ticked bullet may have open ones nested in it.
@@ -41,7 +41,7 @@ def removable(entries: Sequence[Entry], stale: Sequence[Entry]) -> list[tuple[En
         elif entry in old:
             found.append((entry, "retired", f"the todo is over {STALE_DAYS} days old"))
         else:
-            same[repeat_key(entry.text)].append(entry)
+            same[repeat_key(entry.text), repeat_key(entry.context)].append(entry)
     for copies in same.values():
         keep = min(copies, key=lambda entry: (not entry.protected, entry.section == "Todos"))
         found += [
@@ -68,8 +68,8 @@ def refill(store: Store, scope: str) -> int:
             overflow = [entries for name, entries in store.files(scope).items() if name != MAIN]
             for entries in sorted(overflow, key=len):
                 for entry in entries:
-                    # A bullet typed by hand stays where its author put it.
-                    if not entry.typed and (lines := entry.text.count("\n") + 1) <= room:
+                    # A bullet typed by hand, or under a heading of its own, stays where it was put.
+                    if not (entry.typed or entry.context) and (lines := entry.text.count("\n") + 1) <= room:
                         step.refile(entry)
                         room -= lines
                         moved += 1

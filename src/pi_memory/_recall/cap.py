@@ -17,6 +17,8 @@ _MOST_SKIPPED = 50
 
 
 class Cap(msgspec.Struct, frozen=True):
+    """A rendered cap, and which entries it holds."""
+
     text: str = ""
     """Without a fence: Pi wraps a section of the system prompt in its name."""
     seen: dict[str, str] = {}
@@ -39,21 +41,25 @@ class Caps:
         self._ordered: dict[str, dict[str, tuple[Sequence[Entry], list[Entry]]]] = {}
 
     def render(self, scopes: Iterable[str], chars: int) -> Cap:
+        """The cap of these scopes, of at most `chars` characters with its fence and its entries' contexts."""
         runs = [run for scope in scopes for run in self._runs(scope)]
         total = sum(map(len, runs))
         room = chars - _FENCE_CHARS - len(render.NOTICE) - len(_LEFT_OUT.format(total)) - 3
         taken: list[Entry] = []
+        contexts = {""}
         for number, entry in enumerate(heapq.merge(*runs, key=_rank, reverse=True)):
             size = len(render.line(entry)) + 1
+            heading = 0 if entry.context in contexts else len(render.context_line(entry.context)) + 1
             # One long entry must not crowd out dozens; recall brings it when it matters.
-            if size <= min(room, max(chars // 4, _LONG_CHARS)):
+            if size + heading <= room and size <= max(chars // 4, _LONG_CHARS):
                 taken.append(entry)
-                room -= size
-            elif size <= _LONG_CHARS or number - len(taken) >= _MOST_SKIPPED:
+                contexts.add(entry.context)
+                room -= size + heading
+            elif size + heading <= _LONG_CHARS or number - len(taken) >= _MOST_SKIPPED:
                 break
         if room < 0 or not total:
             return Cap()
-        lines = [render.NOTICE, "", *map(render.line, taken)]
+        lines = [render.NOTICE, "", *render.lines(taken)]
         if total > len(taken):
             lines.append(_LEFT_OUT.format(total - len(taken)))
         return Cap("\n".join(lines), {entry.id: render.digest(entry) for entry in taken})

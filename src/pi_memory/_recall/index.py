@@ -112,7 +112,7 @@ class Index:
         for table in tables:
             self._tables.load(table)
         pool, identity = Pool(tables), self._embedder.identity
-        text, own = chunks(entry.text, self._chunk_chars)[0], pool.rows_of(entry)
+        text, own = chunks(entry.full_text, self._chunk_chars)[0], pool.rows_of(entry)
         vector = None
         if own and pool.embedded(identity)[own[0]]:
             vector = pool.vectors(own[:1])[0]

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from pi_memory._entries.model import UNDATED, Entry
@@ -30,21 +30,41 @@ def brief(text: str, chars: int = 200) -> str:
 
 @lru_cache(maxsize=4096)
 def line(entry: Entry) -> str:
+    """An entry without its context. Show it through `lines`, which adds that."""
     date = "" if entry.timestamp == UNDATED else f"{entry.timestamp[:10]}, "
-    return f"- [{entry.section}] {'[user] ' * entry.user}{quoted(entry.text)} ({date}id {quoted(entry.id)})"
+    flag = "[user] " if entry.user else ""
+    return f"- [{entry.section}] {flag}{quoted(entry.text)} ({date}id {quoted(entry.id)})"
+
+
+def context_line(context: str) -> str:
+    """The line above the entries of one context."""
+    return f'Under "{quoted(context)}":'
+
+
+def lines(entries: Iterable[Entry]) -> list[str]:
+    """The entries, with each context given once above its own. Those that have none come first."""
+    groups: dict[str, list[str]] = {"": []}
+    for entry in entries:
+        groups.setdefault(entry.context, []).append(line(entry))
+    out = groups.pop("")
+    for context, group in groups.items():
+        out += [context_line(context), *group]
+    return out
 
 
 @lru_cache(maxsize=4096)
 def digest(entry: Entry) -> str:
-    """Stands for the wording that a model has seen."""
-    return hashlib.sha256(mask(entry.text).encode()).hexdigest()[:8]
+    """A short hash of the wording and context that a model has seen."""
+    return hashlib.sha256(mask(entry.full_text).encode()).hexdigest()[:8]
 
 
 def listing(title: str, entries: Sequence[Entry]) -> str:
-    return "\n".join([title, *map(line, entries)]) if entries else ""
+    """The entries below a title; nothing if there are none."""
+    return "\n".join([title, *lines(entries)]) if entries else ""
 
 
 def withdrawal(ids: Sequence[str]) -> str:
+    """Tells a model that entries which it has seen no longer hold."""
     return "\n".join(
         f"The note with id {quoted(i)} was removed or ticked off: it no longer holds." for i in ids
     )

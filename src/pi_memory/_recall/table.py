@@ -61,7 +61,7 @@ class Table:
         state = self.state.copy()
         for entry in old.values():
             rows = self._rows[entry.id]
-            if entry.id in new and new[entry.id].text == entry.text:
+            if entry.id in new and new[entry.id].full_text == entry.full_text:
                 self.entries[rows.start : rows.stop] = [new[entry.id]] * len(rows)
             else:
                 state[self._rows.pop(entry.id)] = GONE
@@ -81,7 +81,7 @@ class Table:
 
     def rows_of(self, entry: Entry) -> range:
         rows = self._rows.get(entry.id, range(0))
-        return rows if rows and self.entries[rows[0]].text == entry.text else range(0)
+        return rows if rows and self.entries[rows[0]].full_text == entry.full_text else range(0)
 
     def where(self, *states: int) -> list[int]:
         return [row for state in states for row in np.flatnonzero(self.state == state).tolist()]
@@ -108,7 +108,7 @@ class Table:
 
     def _add(self, entry: Entry) -> list[int]:
         first, lengths = len(self.texts), []
-        for row, chunk in enumerate(chunks(entry.text, self._chunk_chars), first):
+        for row, chunk in enumerate(chunks(entry.full_text, self._chunk_chars), first):
             terms = set(tokens(chunk))
             for term in terms:
                 self._postings[term].append(row)

@@ -150,7 +150,8 @@ class RequestHandler:
         results = [
             {
                 "id": match.entry.id,
-                "content": f"[{match.entry.section}] {mask(match.entry.text)}",
+                "content": f"[{match.entry.section}] {mask(match.entry.full_text)}",
+                "context": mask(match.entry.context),
                 "relevance": match.relevance,
                 "timestamp": match.entry.timestamp,
                 "source": match.entry.file.rpartition("/")[2],

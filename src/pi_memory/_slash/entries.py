@@ -19,6 +19,7 @@ from pi_memory._wording import reports
 _FOUND = 10
 _HISTORY_SHOWN = 30
 _LABEL_CHARS = 90
+_LABELLED = re.compile(r"([\w-]{1,20})(?::(?!\S)|：)\s*(.*)", re.S)
 _FIRST_WORD = re.compile(r"(\S*)\s*(.*)", re.S)
 
 
@@ -27,8 +28,12 @@ def remember(screen: Screen, services: Services, caller: Caller, args: str) -> N
     section = scope = None
     while True:
         word, rest = _split_first_word(args)
-        if not section and section_named(word):
+        labelled = _LABELLED.match(args)
+        # "Convention over configuration" begins with a word of the fact, and not with a section.
+        if not section and word == word.lower() and section_named(word):
             section = word
+        elif not section and labelled and section_named(labelled[1]):
+            section, rest = labelled[1], labelled[2]
         elif not scope and word.lower() in ("--global", "--project"):
             scope = word[2:].lower()
         else:
@@ -47,7 +52,7 @@ def remember(screen: Screen, services: Services, caller: Caller, args: str) -> N
         or not (old := recall.find_close_entry(services, caller, new))
     ):
         return
-    both = f"Earlier: {brief(old.text, 400)}\nNew: {brief(new.text, 400)}\n\nNo keeps both."
+    both = f"Earlier: {brief(old.full_text, 400)}\nNew: {brief(new.text, 400)}\n\nNo keeps both."
     if screen.confirm("Replace a close entry?", both):
         screen.say(f"Replaced: {words.line(entries.supersede(services, caller, old, new), 200)}")
 

@@ -35,4 +35,6 @@ class StatusWidget:
         screen.widget(reports.status(state) if action == "expand" else [reports.summary(state)])
         if state.problems and action == "expand":
             screen.say("\n".join(state.problems), "warning")
+        if state.notes and action == "expand":
+            screen.say("\n".join(state.notes))
         return None

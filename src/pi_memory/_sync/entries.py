@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pi_memory._entries.history import Change, is_tombstone_of, restore, snapshot, tombstone
 from pi_memory._entries.markdown import derived_id
 from pi_memory._entries.model import Entry
+from pi_memory._safety.secrets import mask
 from pi_memory._sync.threeway import Sides
 
 _REMOVALS = ("forget", "purge", "remove")
@@ -36,7 +37,7 @@ class _UnsharedChanges:
         """For each removed entry, the id of the one that was kept in its place, if any."""
         self._purged = {change.id for change in self.changes if change.op == "purge"}
         self._removed = {
-            (change.id, _wording(before), _place(before))
+            (change.id, _wording(before), _place(before), (change.before or {}).get("context"))
             for change in self.changes
             if change.op in _REMOVALS and (before := restore(change.before))
         }
@@ -51,7 +52,9 @@ class _UnsharedChanges:
 
         The removal of some other version does not count: that one merely lost to an edit.
         """
-        return live.id in self._purged or (live.id, _wording(live), _place(live)) in self._removed
+        contexts = mask(live.context), None  # the first release records none
+        versions = ((live.id, _wording(live), _place(live), context) for context in contexts)
+        return live.id in self._purged or not self._removed.isdisjoint(versions)
 
     def moved_on_from(self, entry: Entry) -> bool:
         """Whether this side once had exactly this wording, and has since edited or removed it."""
@@ -81,19 +84,46 @@ def merge(
             before, after = map(snapshot, kept)
             why = "it was edited on two machines"
             notes.append(Change(id=kept[1].id, op="conflict", why=why, before=before, after=after))
-        live |= {(entry.project_id, entry.id): entry for entry in kept}
+        for entry in kept:
+            if entry.typed and (entry.project_id, entry.id) in live:  # the same words under another heading
+                entry = replace(entry, id=derived_id(*key))
+            live[entry.project_id, entry.id] = entry
     return MergedEntries(list(live.values()), notes, purged_here | purged_there)
 
 
 def _by_key(sides: Sides[Sequence[Entry]]) -> Sides[Mapping[tuple[str, str], Entry]]:
     """Key each side's entries by id, so that one is followed into another scope.
 
-    An id that several scopes use is keyed with its scope.
+    An id that several scopes use is keyed with its scope. A text that is typed under several headings is
+    keyed by its context, since such bullets get their ids from their order in the file.
     """
     shared = set()
     for side in sides:
         shared |= {id_ for id_, count in Counter(entry.id for entry in side).items() if count > 1}
-    return sides.map(lambda side: {(e.id, e.project_id if e.id in shared else ""): e for e in side})
+    base, ours, theirs = sides.map(_typed_contexts)
+    twins = {words for side in (base, ours, theirs) for words, contexts in side.items() if len(contexts) > 1}
+    twins |= {words for words in (ours.keys() & theirs.keys()) - base.keys() if ours[words] != theirs[words]}
+
+    def keyed(side: Sequence[Entry]) -> dict[tuple[str, str], Entry]:
+        by_key, copies = {}, Counter[tuple[str, str, str]]()
+        for entry in side:
+            if entry.typed and (entry.project_id, entry.text) in twins:
+                copies[meaning := (entry.project_id, entry.text, entry.context)] += 1
+                by_key[derived_id(*meaning, copies[meaning]), ""] = entry
+            else:
+                by_key[entry.id, entry.project_id if entry.id in shared else ""] = entry
+        return by_key
+
+    return sides.map(keyed)
+
+
+def _typed_contexts(side: Sequence[Entry]) -> dict[tuple[str, str], set[str]]:
+    """The contexts in which each text is typed, by scope and text."""
+    contexts: dict[tuple[str, str], set[str]] = {}
+    for entry in side:
+        if entry.typed:
+            contexts.setdefault((entry.project_id, entry.text), set()).add(entry.context)
+    return contexts
 
 
 def _ids_lost_to_purges(
@@ -165,9 +195,8 @@ def _merge_versions(
     scope, file = sides.map(lambda entry: (entry.project_id, entry.file)).pick()
     if sides.map(lambda entry: entry.project_id).pick() != scope:
         scope, file = ours.project_id, ours.file
-    return [
-        replace(words, section=sides.map(lambda entry: entry.section).pick(), project_id=scope, file=file)
-    ]
+    section, context = sides.map(lambda e: e.section).pick(), sides.map(lambda e: e.context).pick()
+    return [replace(words, section=section, context=context, project_id=scope, file=file)]
 
 
 def _wording(entry: Entry) -> tuple[str, bool, bool]:

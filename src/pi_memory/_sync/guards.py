@@ -19,7 +19,9 @@ from pi_memory._workspace.folder import Folder
 # A save recreates a deleted file. So a file that exists also counts as lost, if all of this many are gone.
 _MIN_SUSPECT_LOSS = 5
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
-_OUR_COMMENT = re.compile(r" ?<!-- id:[0-9a-f]{12}(?: user)? ts:[\d:.T-]{1,30} -->")
+_OUR_COMMENT = re.compile(
+    r" ?<!-- id:[0-9a-f]{12}(?: user)? ts:[\d:.T-]{1,30}(?: verbatim)?(?: under-lead-in)? -->"
+)
 
 
 def lost_files(folder: Folder, base: Tree, ours: Tree) -> dict[str, int]:

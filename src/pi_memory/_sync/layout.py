@@ -58,10 +58,10 @@ def _merge_file(
     versions = sides.map(lambda side: side.documents.get(name))
     if not versions.diverged:
         source = sides.ours if versions.pick() is versions.ours else sides.theirs
-        if {entry.id: entry for entry in source.files.get(name, ())} == wanted:
+        if Counter(map(_meaning, source.files.get(name, ()))) == Counter(map(_meaning, wanted.values())):
             return versions.pick()
     # A side that deleted the file says nothing of its headings, which the other's entries still need.
-    tokens = sides.map(lambda side: _tokens(side if name in side.documents else sides.base, name))
+    tokens = sides.map(lambda side: _tokens(side if name in side.documents else sides.base, name, wanted))
     sources = sides.map(lambda side: _source_lines(side, name))
     newline = versions.map(lambda d: "\r\n" if d and d.lines and d.lines[0].endswith("\r\n") else "\n").pick()
     bom = versions.map(lambda document: document.bom if document else "").pick()
@@ -72,15 +72,20 @@ def _merge_file(
     return None if name != MAIN and is_spent(document) else document
 
 
-def _tokens(side: ScopeVersion, name: str) -> Sequence[_Token]:
+def _tokens(side: ScopeVersion, name: str, wanted: Mapping[str, Entry]) -> Sequence[_Token]:
     """A file as a sequence to merge: one token for each entry, and one for each other line."""
     if not (document := side.documents.get(name)):
         return ()
     tokens: list[_Token | None] = [("prose", line.rstrip("\r\n")) for line in document.lines]
     for at in document.pointers:
         tokens[at] = "pointer", document.lines[at].rstrip("\r\n")
+    # Bullets of one text get their ids from their order in the file, so go by their context instead.
+    typed_ids = {(e.text, e.context): id_ for id_, e in wanted.items() if e.typed}
     for item, entry in zip(document.items, side.files[name], strict=True):
-        tokens[item.start : item.end] = [("entry", entry.id), *[None] * (item.end - item.start - 1)]
+        id_ = entry.id
+        if entry.typed and not (id_ in wanted and wanted[id_].context == entry.context):
+            id_ = typed_ids.get((entry.text, entry.context), id_)
+        tokens[item.start : item.end] = [("entry", id_), *[None] * (item.end - item.start - 1)]
     return [token for token in tokens if token]
 
 

@@ -113,7 +113,7 @@ def _merge_project_file(versions: Sides[bytes], used: bool) -> bytes:
 
 
 def _by_id(live: Sequence[Entry]) -> Mapping[str, object]:
-    return {e.id: (e.text, e.section, e.project_id, e.user, e.done) for e in live}
+    return {e.id: (e.text, e.context, e.section, e.project_id, e.user, e.done) for e in live}
 
 
 def _count_differences(old: Mapping[str, object], new: Mapping[str, object]) -> int:

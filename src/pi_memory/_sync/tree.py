@@ -57,9 +57,12 @@ def read(folder: Folder) -> dict[str, bytes]:
     A file that cannot be read raises, since leaving it out would look like a deletion.
     """
     places = ["", "history/", *(f"projects/{name}/" for name in _list_folder(folder.projects))]
+    for place in places:
+        files.refuse_broken_link(folder.root / place)
     paths = [place + name for place in places for name in _list_folder(folder.root / place)]
     tree = {}
     for path in filter(is_synced, paths):
+        files.refuse_broken_link(folder.root / path)
         check_size(str(folder.root / path), (folder.root / path).stat().st_size)
         tree[path] = (folder.root / path).read_bytes()
     return tree

@@ -11,6 +11,7 @@ from pi_memory._entries.model import UNDATED, Entry
 from pi_memory._entries.review import Outcome, Proposal
 from pi_memory._recall.render import brief
 from pi_memory._safety.secrets import mask
+from pi_memory._safety.terminal import printable
 
 _CHANGES_SHOWN = 10
 PURGE_LIMITS = (
@@ -34,10 +35,15 @@ def place(entry: Entry) -> str:
 
 
 def line(entry: Entry, chars: int = 0) -> str:
-    """An entry with its id and flags: whole, or cut to one line with `chars` of its text."""
+    """An entry with its id, flags and context: whole, or cut to one line with `chars` of its text."""
     text = brief(entry.text, chars) if chars else mask(entry.text).replace("\n", "\n    ")
     flags = ("[x] " if entry.done else "") + ("[user] " if entry.user else "")
-    return f"{entry.id}  {flags}{text}"
+    return f"{entry.id}  {flags}{_context(entry)}{text}"
+
+
+def _context(entry: Entry) -> str:
+    """What goes before an entry's text to show its context: "(Never) "."""
+    return f"({printable(mask(entry.context))}) " if entry.context else ""
 
 
 def listing(entries: Sequence[Entry]) -> str:
@@ -83,7 +89,9 @@ def proposal(waiting: Proposal) -> str:
         head = f"{waiting.who} would {waiting.action} in {place(entry)}; it waits since {waiting.reason}."
     label = "in place of" if waiting.action == "replace" else "other version"
     text = mask(entry.text).replace("\n", "\n    ")
-    return f"{waiting.id}  {head}\n    {text}" + (f"\n  {label}: {line(other)}" if other else "")
+    return f"{waiting.id}  {head}\n    {_context(entry)}{text}" + (
+        f"\n  {label}: {line(other)}" if other else ""
+    )
 
 
 def history(changes: Sequence[Change]) -> str:
@@ -122,7 +130,8 @@ def _changes(step: Sequence[Change]) -> list[str]:
 def _difference(before: Snapshot, after: Snapshot) -> str:
     if not (before and after):
         state = before or after
-        return brief(str(state.get("text") or state.get("title") or ""))
+        context = f"({state['context']}) " if state.get("context") and "text" in state else ""
+        return brief(context + str(state.get("text") or state.get("title") or ""))
     fields = [k for k in after if before.get(k) != after[k] and k not in ("timestamp", "lastUpdated", "file")]
     return "; ".join(f"{key} {_value(before.get(key))} → {_value(after[key])}" for key in fields)
 

@@ -45,10 +45,23 @@ def read_text(path: Path) -> str:
         raise PiMemoryError(f"{path} is not UTF-8 (line {line}). Save it as UTF-8.") from None
 
 
+def refuse_broken_link(path: Path) -> None:
+    """Raise `PiMemoryError` if the path is missing because it, or a folder above it, links to nothing."""
+    for place in (path, *path.parents):
+        if place.exists():
+            return
+        if place.is_symlink():
+            raise PiMemoryError(
+                f"{place} links to {os.readlink(place)}, which is not there. "
+                "Connect its drive, or mend or remove the link."
+            )
+
+
 class Staged:
     """A file's next content, on disk beside it until `publish`. A symlink stays a symlink."""
 
     def __init__(self, path: Path, content: str | bytes, *, durable: bool = True) -> None:
+        refuse_broken_link(path)
         self._target = Path(os.path.realpath(path))
         self._durable = durable
         self._target.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

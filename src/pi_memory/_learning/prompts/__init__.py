@@ -1,9 +1,12 @@
 """The prompts, which are the text files beside this one, and the fence that sets data apart in them."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-_NAME = r"(?=\s{0,9}/?\s{0,9}(?:conversation|user|assistant|noted|known|group|entry|message)\b)"
+from pi_memory._safety.secrets import mask
+
+_NAME = r"(?=\s{0,9}/?\s{0,9}(?:conversation|user|assistant|noted|known|group|entry|under|message)\b)"
 _OUR_TAG, _ESCAPED = re.compile(f"<{_NAME}", re.I), re.compile(f"&lt;{_NAME}", re.I)
 
 
@@ -26,6 +29,17 @@ def unfenced(reply: str) -> str:
 def enclosed(tag: str, parts: list[str]) -> str:
     """Parts that are fenced already, inside one more tag."""
     return "\n".join([f"<{tag}>", *parts, f"</{tag}>"])
+
+
+def with_contexts(entries: Iterable[tuple[str, str]]) -> list[str]:
+    """Fenced entries, each given after its context. Those of one context go inside one `<under>` tag."""
+    groups: dict[str, list[str]] = {"": []}
+    for context, entry in entries:
+        groups.setdefault(context, []).append(entry)
+    parts = groups.pop("")
+    for context, group in groups.items():
+        parts.append(enclosed("under", [_OUR_TAG.sub("&lt;", mask(context)), *group]))
+    return parts
 
 
 def clipped(text: str, limit: int) -> str:
