@@ -379,6 +379,7 @@ PIECES = [
     "Bearer ",
     "a://",
     "x1",
+    *("\x1b[1m", "\\\n", "%3D", "\\n", "：", " | ", "**"),
     REDACTED,
     BEGIN,
     END,
@@ -389,11 +390,16 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES + SECRETS) | st.text(max_size=3), max_size=12).map("".join))
 def test_masking_twice_is_masking_once(text):
     assert scan(mask(text)) == (mask(text), ())
+    assert mask(f"Start.\n\n{text}").startswith("Start.")
 
 
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
-    "run", ["a", "A1/", " ", "eyJ", "sk-", "pwd=$", 'token:"<', "a://b:", "密码是", BEGIN + "\nVersion: "]
+    "run",
+    [
+        *("a", "A1/", " ", "eyJ", "sk-", "pwd=$", 'token:"<', "a://b:", "密码是", BEGIN + "\nVersion: "),
+        *("`", '"', ":", "\x1b[0m", "\\", "%41", "|", "\npassword|a\n---"),
+    ],
 )
 def test_a_long_run_does_not_hang_or_hide_what_follows(run):
     cues = "PRIVATE KEY hook @ bearer -a identified "

@@ -94,6 +94,8 @@ mysqladmin -u root password «swordfish»
 net user bob «{PASSWORD}» /add
 smbclient //files/share -U bob%«swordfish»
 http -a bob:«swordfish» localhost/api
+aws ssm put-parameter --name /app/db --value «swordfish» --type SecureString
+mc alias set s3 http://localhost:9000 minio «swordfish»
 vault login «s.{NOISE[:24]}»
 gh secret set DEPLOY --body "«swordfish»"
 ConvertTo-SecureString "«swordfish»" -AsPlainText -Force
@@ -154,6 +156,8 @@ here is the API key I made, «{UUID}», try it
 密码是 «swordfish» 记得改
 Login: bob⏎Pass: «swordfish»
 PIN code: «482913»
+the temporary password I sent you was «Vex7$Mole42»
+password: «green pears fall slowly»
 user: bob pass: «swordfish»
 """
 
@@ -186,6 +190,7 @@ Forgot password: opens new window
 docker login -p is insecure, so use --password-stdin
 echo $TOKEN | docker login --password-stdin
 echo y | npm login
+grep -w password src/*.py
 echo done | grep login
 set the password to expire; change the password to something longer
 the token is sha256(user+salt), the secret is 64-hex-chars

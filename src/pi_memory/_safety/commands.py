@@ -55,13 +55,15 @@ COMMAND_RULES: dict[str, tuple[Rule, ...]] = {
             values.is_literal,
         ),
     ),
-    "passw|_passphrase|add_user|net user|vault login|securestring|redis|secret set": (
+    "passw|_passphrase|add_user|net user|vault login|securestring|redis|secret set|--value|mc alias": (
         _after(
             rf"htpasswd +-(?=\w{{0,4}}b)(?:\w{{0,4}}n\w{{0,4}}|\w{{1,5}}{_WORD}){_WORD}",  # -n takes no file
             rf"(?:rabbitmqctl (?:add_user|change_password)|wpa_passphrase|net user){_WORD}",
             _flag("mysqladmin", "password"),
             _flag("redis-cli", "(?i:auth)"),
             _flag("secret set", "(?:-b|--body)"),
+            _flag("keyvault secret set|ssm put-parameter(?=.{0,300}SecureString)", "--value"),
+            rf"mc alias set{_WORD * 3}",
             r"vault login",
             r"(?i:ConvertTo-SecureString(?: -String| -AsPlainText| -Force){0,3})",
             before_value=" +",

@@ -38,8 +38,9 @@ _OBJECT_ID = (
     r"(?:pk|price|prod|cus|sub|acct|evt|pi|ch|req|msg|resp|call|toolu|chatcmpl|org|proj|file|sha\d+)[_-].*"
 )
 _COMMIT_OR_UUID = r"[\da-f]{40}|[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
-_ADDRESS_OR_REFERENCE = (
-    r".*@(?:.*\..*|[a-z][a-z\d-]*|v?\d\d?)|[\w./-]*#L?\d{1,5}(?:-L\d+)?|.*(?:\$[{(A-Z]|%[\dA-F]{2}).*"
+_ADDRESS_OR_REFERENCE = (  # bob@host, pkg@18, repo#12, $VARIABLE, %2F
+    r".*@(?:.*\..*|[a-z][a-z\d-]*|v?\d\d?)|[\w./-]*#L?\d{1,5}(?:-L\d+)?"
+    r"|.*(?:\$(?:[{(]|[A-Z]{2})|%[\dA-F]{2}).*"
 )
 _PRESENTED = r"(?:[,:，：—是]| is|'s| here| -) ?[\"'`]?$"
 """What stands before a value that is being handed over, rather than cited as in "fixed in X"."""

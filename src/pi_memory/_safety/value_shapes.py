@@ -10,6 +10,7 @@ PLACEHOLDER = (
     r"|[^\w\x80-\U0010ffff]*+|[•…]+|[a-z_]+_\*[a-z_]*"
     r"|(?i:x+|(?:your|insert|replace)(?:[-_ ][a-z]+)+|[a-z_-]+[-_]here)|你的.*"
     r"|[A-Za-z_-]{0,12}(?:\.\.\.|…|\*\*\*+|xxx+|[-_])|\(?\[?#?\w+\)?]\(.*"
+    r"|(?:[\w.*-]+/)*\*\.\w{1,5}|(?:[a-z_.-]+/)+\*+"
     r"|(?:~|\.\.?|/Users)/.*|/[a-z]+|(?:/[a-z_.][\w.-]*+){2,}/?|[A-Z]:\\.*"
     r"|[(<]?[a-z][a-z\d+]*://.*|(?:arn|urn|vault|env|file|ssm):.*"
     r"|[\w./-]+\.(?:pem|key|json|ya?ml|env|txt|p12|md|toml|[jt]sx?|py|go|rs|java|sh|html|log)(?::\d+){0,2}"
@@ -68,6 +69,7 @@ DESCRIBING_WORD = (
 _DESCRIBING_COMPOUND = (
     r"(?i)[\w.+/-]{1,24}-(?:[a-z]{3,}(?:ed|[ai]ble|ive)|only|safe|like|style|aware|free|long|bound|specific)"
 )
+_DERIVED_WORD = r"(?i).{3,}(?:[^e]ed|[^f]ly|tion|[ai]ble|ing)"
 GRAMMAR_WORD = (
     r"(?i)an?|the|in|on|at|of|to|by|for|not?|and|or|too|as|is|it|its|my|our|your|their|with|from|via|per|if|so|but"
     r"|are|was|were|be|been|has|have|had|do|does|can|cannot|may|might|must|shall|should|will|would|we|you|they|i"
@@ -85,7 +87,7 @@ _SOFTWARE_WORD = (
     r"|file|env|config|setting|variable|value|string|text|char|character|letter|digit|number|symbol|length|min|max"
     r"|minimum|maximum|policy|rule|hash|salt|default|error|test|database|server|client|team|wiki|doc|input|type"
     r"|auth|api|code|flow|screen|button|support|same|upper|lower|case|bug|todo|plaintext|storage|side|time|day)s?"
-    r"|.{3,}(?:[^e]ed|[^f]ly|tion|[ai]ble)|optional|missing|wrong|empty|blank|(?:in)?valid|incorrect|unknown|kept"
+    r"|optional|missing|wrong|empty|blank|(?:in)?valid|incorrect|unknown|kept"
     r"|never|always|only|still|just|also|here|there|below|above|enough|again|weak|strong|[bs]crypt"
 )
 
@@ -146,8 +148,8 @@ def is_passphrase(value: str) -> bool:
         or any(fits(w, _SOFTWARE_WORD, JARGON) for w in words)
     ):
         return False
-    grammar = [word for word in rest if fits(word, GRAMMAR_WORD)]
-    starts_remark = first.lower() not in ("my", "i") and fits(first, GRAMMAR_WORD, r"\d+|.{3,}ing")
+    grammar = [word for word in rest if fits(word, GRAMMAR_WORD, _DERIVED_WORD)]
+    starts_remark = first.lower() not in ("my", "i") and fits(first, GRAMMAR_WORD, _DERIVED_WORD, r"\d+")
     return not starts_remark and len(grammar) * 3 <= len(words)
 
 
