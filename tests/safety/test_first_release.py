@@ -31,6 +31,12 @@ def test_a_model_cannot_bring_back_what_was_removed(old, machine, text, flags):
     assert upgraded.texts() == []
 
 
+def test_a_forgotten_text_is_recognised_in_the_masked_form_that_models_now_see(old, machine):
+    old("forget", saved_by(old, MISSED).id)
+    with pytest.raises(PiMemoryError, match="forgotten"):
+        machine("a")("remember", "--global", MASKED, agent=True)
+
+
 def test_a_secret_that_was_missed_is_masked_on_the_way_out_and_can_be_purged(old, machine):
     entry = saved_by(old, MISSED)
     upgraded = machine("a")

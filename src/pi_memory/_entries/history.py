@@ -13,7 +13,7 @@ import msgspec
 
 from pi_memory._entries.gate import caseless_key, repeat_key
 from pi_memory._entries.model import Actor, Entry, new_id
-from pi_memory._safety.secrets import mask
+from pi_memory._safety.secrets import REDACTED, mask
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
 
@@ -84,6 +84,14 @@ def is_tombstone_of(stone: str, text: str) -> bool:
     """Whether a tombstone is that of this text."""
     # Older masking rules may have missed a secret in the text, and hashed it as it stood.
     return any(_salted_hash(form, stone.partition(":")[0]) == stone for form in {mask(text), text})
+
+
+def _removed(change: Change, text: str) -> bool:
+    """Whether a forget, purge or rejection was of this text, under today's masking rules or older ones."""
+    if is_tombstone_of(change.tombstone, text):
+        return True
+    before = restore(change.before) if REDACTED in text else None
+    return before is not None and repeat_key(mask(before.text)) == repeat_key(text)
 
 
 _decoder = msgspec.json.Decoder(Change)
@@ -166,7 +174,7 @@ class History:
     def forgettings(self, text: str, scopes: Collection[str]) -> list[Change]:
         """The tombstones of this text in these scopes."""
         here = (stone for stone in self.tombstones() if (stone.before or {}).get("project_id", "") in scopes)
-        return [stone for stone in here if is_tombstone_of(stone.tombstone, text)]
+        return [stone for stone in here if _removed(stone, text)]
 
     def blank(self, ids: Collection[str], texts: Sequence[str]) -> None:
         """Erase the text of these entries, and these texts wherever else history quotes them."""

@@ -31,9 +31,9 @@ def secrets_in_table(lines: list[str], first: int) -> Iterator[tuple[int, Span]]
     for separator, pattern in _CELL_PATTERNS.items():
         if separator not in lines[first].strip():
             continue
-        cells = list(regex(pattern).finditer(lines[first]))
         if separator in ",;" and f"{separator} " in lines[first]:  # a sentence
             continue
+        cells = _cells(pattern, lines[first])
         names_users = any(shapes.fits(cell[0].strip(_PADDING), _USER_HEADING) for cell in cells)
         labels = {at: kind for at, cell in enumerate(cells) if (kind := _kind_named(cell[0], names_users))}
         if not labels:
@@ -41,16 +41,17 @@ def secrets_in_table(lines: list[str], first: int) -> Iterator[tuple[int, Span]]
         has_ruler = first + 1 < len(lines) and _is_ruler(lines[first + 1])
         filled = sum(bool(cell[0].strip()) for cell in cells)
         column, kind = min(labels.items())
-        words_count = separator not in ",;" and filled == 2 and not has_ruler
+        # Beside a label, a plain word is its value only in a row of two cells that is no heading.
+        allow_words = separator not in ",;" and filled == 2 and not has_ruler
         for cell in cells[column + 1 : column + 4]:
-            yield from ((first, span) for span in _secret_in(cell, kind, words_count))
+            yield from ((first, span) for span in _secret_in(cell, kind, allow_words))
         # Only a table's first row is its heading, which also keeps each row from being read more than once.
         if first == 0 or _is_ruler(lines[first - 1]) or len(_cells(pattern, lines[first - 1])) != len(cells):
             yield from _secrets_below(lines, first, pattern, labels, names_users)
 
 
 def _secrets_below(
-    lines: list[str], heading: int, pattern: str, labels: dict[int, str], words_count: bool
+    lines: list[str], heading: int, pattern: str, labels: dict[int, str], allow_words: bool
 ) -> Iterator[tuple[int, Span]]:
     """The secrets in the labelled columns, down to the end of the table or the next heading."""
     width = len(_cells(pattern, lines[heading]))
@@ -63,7 +64,7 @@ def _secrets_below(
         if _is_ruler(lines[number - 1]) and number > heading + 2 and _has_label(cells):
             return
         for column, kind in labels.items():
-            yield from ((number, span) for span in _secret_in(cells[column], kind, words_count))
+            yield from ((number, span) for span in _secret_in(cells[column], kind, allow_words))
 
 
 def _cells(pattern: str, line: str) -> list[re.Match[str]]:
@@ -90,13 +91,13 @@ def _kind_named(cell: str, beside_users: bool) -> str | None:
     return "random key" if label.lower() == "key" else None
 
 
-def _secret_in(cell: re.Match[str], kind: str, words_count: bool) -> Iterator[Span]:
-    """The cell's span if it holds a secret. With `words_count`, plain words can be a password."""
+def _secret_in(cell: re.Match[str], kind: str, allow_words: bool) -> Iterator[Span]:
+    """The cell's span if it holds a secret. With `allow_words`, plain words can be a password."""
     value = cell[0].strip(_PADDING)
     if " " in value:
-        is_secret = kind == "password" and words_count and shapes.is_passphrase(value)
+        is_secret = kind == "password" and allow_words and shapes.is_passphrase(value)
     elif kind == "password":
-        is_secret = shapes.could_be_password(value) or (words_count and shapes.is_arbitrary_word(value))
+        is_secret = shapes.could_be_password(value) or (allow_words and shapes.is_arbitrary_word(value))
     else:
         is_secret = shapes.could_be_key(value) and (kind == "API key" or shapes.is_random(value))
     if is_secret and value.isascii():
