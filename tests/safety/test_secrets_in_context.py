@@ -190,6 +190,8 @@ Forgot password: opens new window
 docker login -p is insecure, so use --password-stdin
 echo $TOKEN | docker login --password-stdin
 echo y | npm login
+the token is base58check, or the token is v4.public
+| Name | Token |⏎|-|-|⏎| accent | color.blue.500 |
 grep -w password src/*.py
 echo done | grep login
 set the password to expire; change the password to something longer

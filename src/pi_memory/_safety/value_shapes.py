@@ -24,7 +24,7 @@ CODE = (
 )
 VARIABLE_NAME = r"[A-Z][A-Z\d]*(?:_[A-Z]+\d?)+"
 _TICKET = r"[A-Z]+-\d{1,5}|#\d+"
-SLUG = rf"[a-z]+(?:[-_/][a-z]+)+[-_/]v?\d{{1,4}}|{_TICKET}"
+SLUG = rf"[a-z]+(?:[-_/.][a-z]+)+[-_/.]v?\d{{1,4}}|{_TICKET}"
 _ADDRESS = r"[\w.+-]+@[\w-]+(?:\.[a-z]+)+|[a-z\d-]+(?:\.[a-z\d-]+)+(?::\d+)?"
 ABOUT_SECRETS = r"(?i).*(?:pass(?:word|wd|phrase)|pwd|secret|token|key|credential|密码).*"
 _WORD_OR_NUMBER = (
@@ -43,9 +43,9 @@ _QUANTITY = (  # 1,240ms, 1234/1240, 8-64
 _STANDARD = (
     r"(?:sha|md|aes|rsa|[hrep]s|sm|utf|ucs|base|argon|pbkdf|oauth|ed|u?int|float|uuidv?|ec|fido|pkcs|rfc|iso|tls"
     r"|ssl|http|ipv|saml|blake|chacha|poly|crc|curve|secp|nistp|erc|bip|wpa|latin|cp)"
-    r"[-#.]?\d[\d.]{0,4}(?:id|[a-ds]|mb4|url|sum|[kr]1|gcm|cbc)?"
-    r"|v\d\d?(?:\.\d{1,3}){0,2}|x\.?(?:509|25519|86|64)|p-?(?:256|384|521)|b64|k\ds|s3|1password|[2m]fa|auth0"
-    r"|3des|i18n|a11y|e2ee?|[bmps]2[bcmps]|[a-z]{1,2}\d{2,3}k_base"
+    r"[-#.]?\d[\d.]{0,4}(?:id|[a-ds]|mb4|url|sum|check|[kr]1|gcm|cbc)?"
+    r"|v\d\d?(?:\.\d{1,3}){0,2}(?:\.[a-z]+)?|x\.?(?:509|25519|86|64)|p-?(?:256|384|521)|b64|k\ds|s3"
+    r"|1password|[2m]fa|auth0|3des|i18n|a11y|e2ee?|[bmps]2[bcmps]|[a-z]{1,2}\d{2,3}k_base"
 )
 JARGON = (
     rf"(?i)\(?(?:(?:[a-z]+[-/+]){{0,3}}(?:{_STANDARD})|{_QUANTITY})"
