@@ -72,6 +72,10 @@ class Caller:
         """The scopes seen from here: the global one, then the project's."""
         return scopes_of(self.project)
 
+    def is_in(self, scope: str) -> bool:
+        """Whether this scope is one of the project's folders or, outside a project, the global one."""
+        return scope in self.project.ids if self.project else scope == GLOBAL
+
     def require_user(self, deed: str) -> None:
         """Raise `PiMemoryError` unless this is the user. `deed` completes "Only the user can …"."""
         if not self.is_user:
@@ -165,7 +169,7 @@ class Services:
         """The sessions of one project that were served here, by their files, the latest first."""
         with self._lock:
             latest_first = reversed(self._recent_callers.items())
-            return {file: caller for file, caller in latest_first if caller.scope == scope}
+            return {file: caller for file, caller in latest_first if caller.is_in(scope)}
 
     def flush_topics(self) -> None:
         """Wait until the ledger's file holds all that the tracker has decided."""

@@ -48,16 +48,6 @@ def test_git_init_and_a_later_remote_strand_nothing(home):
     )
 
 
-def test_clones_of_a_template_part_when_they_get_remotes_of_their_own(terminal):
-    for name in ("a", "b"):
-        save(
-            clone := repo(terminal.home / name, "git@example.invalid:starter"), f"of the template, in {name}"
-        )
-        git(clone, "remote", "set-url", "origin", f"git@example.invalid:{name}")
-        assert "pi-memory import" in terminal.cli("remember", name, cwd=clone).stderr
-        assert seen(clone) == [name]
-
-
 def test_another_repo_at_an_old_path_inherits_nothing(home):
     save(repo(home / "api"))
     shutil.rmtree(home / "api")

@@ -1,17 +1,13 @@
 """What a caller is warned of with every answer, for as long as it holds."""
 
+from pi_memory._actions.adopt import left_behind
 from pi_memory._services import Caller, Services
 
 
 def standing_notices(services: Services, caller: Caller) -> list[str]:
-    """Faults in the caller's settings, and entries that a change of the repo's remote has left behind."""
-    notices = [*caller.settings.notices, *embedder_mismatch(services, caller)]
-    if (former := caller.project and caller.project.former) and services.store.entries([former]):
-        notices.append(
-            "This repo's remote has changed, so it is a new project. To bring the earlier entries along, "
-            f"run `pi-memory import {services.folder.scope(former)}`."
-        )
-    return notices
+    """Faults in the caller's settings, and entries that the project may have left behind."""
+    offers = [other.offer for other in left_behind(services, caller.project)]
+    return [*caller.settings.notices, *embedder_mismatch(services, caller), *offers]
 
 
 def embedder_mismatch(services: Services, caller: Caller) -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from pi_memory import _sync
-from pi_memory._actions import review
+from pi_memory._actions import adopt, review
 from pi_memory._actions.notices import embedder_mismatch
 from pi_memory._entries.scope import MAIN
 from pi_memory._errors import PiMemoryError, describe
@@ -93,6 +93,8 @@ def status(services: Services, caller: Caller) -> Status:
     topics, spent, failed_jobs = 0, spend.Spend(), []
     with _noting_error(problems):
         topics = sum(topic.is_in(project) or topic.is_unplaced for topic in services.ledger.topics().values())
+    with _noting_error(problems):
+        problems += [other.offer for other in adopt.offers(services, project)]
     with _noting_error(problems):
         spent, failed_jobs = spend.spent_today(services.state), services.jobs.failures()
         if route.kind != "off" and spend.limit_reached(services.state, settings):

@@ -23,7 +23,7 @@ from pi_memory._learning.drain import tokens_to_learn
 from pi_memory._safety.planted import suspicion
 from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
-from pi_memory._workspace.project import ProjectFile
+from pi_memory._workspace.project_file import ProjectFile
 
 FORMAT, VERSION = "pi-memory", 1
 
@@ -149,9 +149,7 @@ def _import_export(services: Services, caller: Caller, path: Path, text: str, dr
     with services.store.history.one_step():
         for id_, about in ({} if dry_run else data.projects).items():
             ours = services.projects.known().get(id_, about)
-            services.projects.save(
-                id_, ProjectFile(ours.name, tuple(sorted({*ours.remotes, *about.remotes})))
-            )
+            services.projects.save(id_, ours.merged(about))
         # An entry that is still live here may have been edited or moved since, and that stands.
         live = services.store.lookup((entry.id for _, entry in rows), services.store.scopes())
         purged = {stone.id for stone in services.store.history.tombstones() if stone.op == "purge"}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from pi_memory._actions import adopt
 from pi_memory._actions.entries import find, visible_scopes, writing
 from pi_memory._entries.history import Change, restore
 from pi_memory._entries.model import Actor, Entry
@@ -62,8 +63,8 @@ def undo(services: Services, caller: Caller, step_id: str | None) -> Undone:
             kept = [
                 c.id for c in _net_changes(entries) if purged or not _revert_change(services, caller, step, c)
             ]
-        written = step.written
-        if topics := [change for change in changes if change.kind != "entry"]:
+        written = step.written + adopt.revert(services, caller, changes, first.step)
+        if topics := [change for change in changes if change.kind not in ("entry", adopt.KIND)]:
             from pi_memory._topics.actions import revert
 
             written = written + revert(services.ledger, topics, caller.actor, first.step)

@@ -26,7 +26,6 @@ from pi_memory._llm.helper import Helper
 from pi_memory._llm.spend import LimitReached
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
-from pi_memory._workspace.project import Project
 from pi_memory._workspace.state import Records, digest
 
 JOB = "Learning from a session"
@@ -197,11 +196,9 @@ class Drain:
     def _caller_for(self, queued: Queued, transcript: Transcript) -> Caller:
         """The session as it was: its own project, model and helper. Raises `KeyMissing`."""
         cwd, noted = transcript.header.cwd or queued.cwd, queued.project
-        project: Project | None
-        if cwd and noted and not Path(cwd).is_dir():
-            project = Project(noted.ids, noted.name, Path(cwd), noted.remote)
-        else:
-            project = self._services.projects.find(cwd) if cwd else None
+        project = self._services.projects.find(cwd) if cwd else None
+        if cwd and noted:
+            project = self._services.projects.as_noted(noted.ids, noted.name, Path(cwd), project)
         placed = replace(queued, project=QueuedProject.of(project))
         # The original took every fork and clone for a subagent.
         originals_fork = queued.model is None and queued.parentSession

@@ -31,7 +31,9 @@ class QueuedProject(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, project: Project | None) -> "QueuedProject | None":
         """What the queue keeps of a project."""
-        return cls(project.ids, project.name, project.remote) if project else None
+        if not project:
+            return None
+        return cls(project.ids, project.name, project.remote.written if project.remote else "")
 
 
 class Queued(msgspec.Struct, frozen=True):

@@ -13,7 +13,7 @@ from pi_memory._sync.scopes import ScopeReader, ScopeVersion
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import LEDGER, Tree
 from pi_memory._workspace.folder import Folder
-from pi_memory._workspace.project import ProjectFile
+from pi_memory._workspace.project_file import ProjectFile
 
 REMOTE = "the remote's "
 """What an error message puts before the path of a file on the remote."""
@@ -101,14 +101,14 @@ def _every_wording(ids: Collection[str], sides: Sides[Tree], entries_of: Sides[S
 
 
 def _merge_project_file(versions: Sides[bytes], used: bool) -> bytes:
-    """A project.json with the remotes of both sides. It lasts as long as the project has entries."""
+    """A project.json with the changes of both sides. It lasts as long as the project has entries."""
     if versions.diverged:
         with suppress(ValueError, RecursionError):
-            ours, theirs = (
-                msgspec.json.decode(v.decode("utf-8-sig"), type=ProjectFile) for v in versions[1:]
+            base, ours, theirs = (
+                msgspec.json.decode(v.decode("utf-8-sig"), type=ProjectFile)
+                for v in (versions.base or b"{}", versions.ours, versions.theirs)
             )
-            about = ProjectFile(theirs.name or ours.name, tuple(sorted({*ours.remotes, *theirs.remotes})))
-            return msgspec.json.format(msgspec.json.encode(about)) + b"\n"
+            return msgspec.json.format(msgspec.json.encode(theirs.merged(ours, base))) + b"\n"
     return versions.pick() or (versions.ours or versions.theirs if used else b"")
 
 

@@ -1,14 +1,14 @@
 """Which project a working folder belongs to.
 
-A project is its git remote, else its main checkout's path, else the working folder. Its entries may sit
-in several folders under projects/ (one made before it had a remote, one from another machine). Those that
-list the same remote are read as one, so nothing ever has to move.
+A project is its git remote, else its repository, else the working folder. Its entries may sit in several
+folders under projects/ (one made before it had a remote, one from another machine, one that the user
+adopted). Those are read as one, so nothing ever has to move.
 """
 
 import hashlib
+import itertools
 import os
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +18,9 @@ from pi_memory._errors import PiMemoryError
 from pi_memory._workspace import files
 from pi_memory._workspace.checkout import Checkout, checkout_at, read_if_possible
 from pi_memory._workspace.folder import GLOBAL, Folder
-from pi_memory._workspace.remote import remote_of
+from pi_memory._workspace.project_file import NO_FILE, KnownProjects, ProjectFile, with_linked
+from pi_memory._workspace.remote import Remote, Remotes
+from pi_memory._workspace.visits import Visit, Visits
 
 
 class Project(msgspec.Struct, frozen=True):
@@ -29,32 +31,20 @@ class Project(msgspec.Struct, frozen=True):
     name: str
     root: Path
     """The top of this checkout or worktree, or the working folder."""
-    remote: str = ""
+    remote: Remote | None = None
     checkout: Checkout | None = None
-    former: str = ""
-    """The project that this repository was until its remote changed."""
+    """None once the working folder has gone."""
+    own_id: str = ""
+    """The folder that takes new entries unless another is adopted."""
+    left_behind: tuple[str, ...] = ()
+    """Folders that may hold this checkout's earlier memory. Only the user knows, so they are not read."""
+    declined: tuple[str, ...] = ()
+    """Folders that the user has said are not this project's."""
 
     @property
     def id(self) -> str:
         """The folder that takes new entries."""
         return self.ids[0]
-
-
-class ProjectFile(msgspec.Struct, frozen=True):
-    """The project.json in a project's folder. It is synced."""
-
-    name: str = ""
-    remotes: tuple[str, ...] = ()
-    """A repository with one of these remotes reads this folder."""
-
-
-class _Visit(msgspec.Struct, frozen=True):
-    """What this machine last found at a path. The extension reads it to find a fallback cap."""
-
-    id: str
-    created: str = msgspec.field(default="", name="witness")
-    config: str = ""
-    config_digest: str = ""
 
 
 def scopes_of(project: Project | None) -> tuple[str, ...]:
@@ -63,12 +53,13 @@ def scopes_of(project: Project | None) -> tuple[str, ...]:
 
 
 class Projects:
-    """Finds the project of a working folder. It owns every project.json, and local/projects.json."""
+    """Finds the project of a working folder. It owns every project.json, and the record of visits."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._project_files: dict[str, files.Watched[ProjectFile]] = {}
-        self._visits = files.Watched(folder.local / "projects.json", _parse_visits)
+        self._remotes = Remotes()
+        self.visits = Visits(folder)
 
     def known(self) -> dict[str, ProjectFile]:
         """Every project folder by its id. A project.json that is missing or damaged reads as empty."""
@@ -77,49 +68,62 @@ class Projects:
             for name in sorted(item.name for item in listing if item.is_dir()):
                 if name not in self._project_files:
                     self._project_files[name] = files.Watched(self._path_of(name), _parse_project_file)
-                found[name] = ProjectFile()
-                with suppress(PiMemoryError, OSError):
+                try:
                     found[name] = self._project_files[name].get()
+                except (PiMemoryError, OSError):
+                    found[name] = NO_FILE
         return found
 
     def find(self, cwd: str | os.PathLike[str]) -> Project | None:
-        """The project of a working folder; None for the home folder. Writes nothing."""
+        """The project of a working folder; None for the home folder. It writes nothing and starts nothing."""
         if not (checkout := checkout_at(cwd)):
             return None
-        known, remote = self.known(), remote_of(checkout)
-        name = re.split(r"[/\\]", remote)[-1] or checkout.main.name
-        used_before = self._folder_used_before(checkout)
-        if not remote:
-            ids = (used_before or _id_from_path(name, checkout, known),)
-            return Project(ids, name, checkout.root, checkout=checkout)
+        known = self.known()
+        if not checkout.git and (gone := self._project_that_was_at(checkout.root, known)):
+            return gone
+        remote, last = self._remotes.of(checkout), self.visits.to(checkout)
+        name = (re.split(r"[/\\]", remote.resolved)[-1] if remote else "") or checkout.main.name
 
-        # Clones of one template become projects of their own, and nothing tells that from a rename.
-        earlier_remotes = known.get(used_before, ProjectFile()).remotes
-        former = used_before if earlier_remotes and remote not in earlier_remotes else ""
-        own = _project_id(name, remote)
-        folders = [used_before] if used_before and not former else []
-        folders += [id_ for id_, file in known.items() if remote in file.remotes or id_ == own]
-        return Project(tuple(dict.fromkeys(folders or [own])), name, checkout.root, remote, checkout, former)
+        # Its own folders: the one that it had, those of its remote, or else a new one.
+        own = [last.own_id] if last and not _remote_has_changed(last, remote, known) else []
+        if remote:
+            own += _folders_of_remote(name, remote, known)
+        if not own:
+            own = [_project_id(name, remote.resolved) if remote else self._new_id(name, checkout, known)]
+        ids = with_linked(own, known)
+
+        # What it may have been before. That is kept after adoption, so that an undo offers it again.
+        earlier = last.left_behind if last else self._possible_origins(checkout, remote, known)
+        if last and last.own_id not in own:
+            earlier += (last.own_id,)
+        left_behind = dict.fromkeys([*earlier, *self._namesakes_from_elsewhere(name, ids, known)])
+
+        own_id = ids[0] if ids[0] in own else own[0]
+        declined = last.declined if last else ()
+        return Project(ids, name, checkout.root, remote, checkout, own_id, tuple(left_behind), declined)
+
+    def as_noted(self, ids: tuple[str, ...], name: str, cwd: Path, found: Project | None) -> Project | None:
+        """The project that a queued session had. `found`, now at its `cwd`, may be another."""
+        known = self.known()
+        if os.path.isdir(cwd) and (not found or ids[0] in found.ids or ids[0] not in known):
+            return found
+        return Project(with_linked(ids, known), name, cwd)
 
     def register(self, project: Project) -> None:
-        """Make the project's folder, and note which repository is at its path."""
-        checkout = project.checkout or Checkout(project.root, project.root)
-        visit, paths = _Visit(project.id), {checkout.root, checkout.main}
-        if checkout.git:
-            config = checkout.git / "config"
-            digest = hashlib.sha256(read_if_possible(config)).hexdigest()
-            visit = _Visit(project.id, checkout.created, str(config), digest)
-        file = self.known().get(project.id) or ProjectFile()
-        listed = file.name and (not project.remote or project.remote in file.remotes)
-        if listed and all(self._last_visit(path) == visit for path in paths):
+        """Make the project's folder, list its remote there, and note which repository is at its path."""
+        checkout = project.checkout
+        visit = _visit_to(project, checkout) if checkout else None
+        paths = (checkout.root, checkout.main) if checkout else ()
+        if not self._outdated_files(project) and all(self.visits.at(path) == visit for path in paths):
             return
         with self._folder.lock():
-            file = self.known().get(project.id) or ProjectFile()
-            remotes = tuple(sorted({*file.remotes, project.remote} - {""}))
-            self.save(project.id, ProjectFile(file.name or project.name or project.id, remotes))
-            visits = files.read_state(self._visits.path, dict[str, _Visit], {})
-            visits |= {_key(path): visit for path in paths}
-            files.write_state(self._visits.path, visits, durable=True)
+            for id_, file in self._outdated_files(project).items():
+                self.save(id_, file)
+            if checkout and visit:
+                # A caller's project may be older than the user's last `adopt --decline`.
+                last = self.visits.to(checkout)
+                declined = tuple(sorted({*visit.declined, *(last.declined if last else ())}))
+                self.visits.record(checkout, msgspec.structs.replace(visit, declined=declined))
 
     def save(self, project_id: str, file: ProjectFile) -> None:
         """Write a project.json. Raises `PiMemoryError` for an id that cannot be a folder's name."""
@@ -127,29 +131,93 @@ class Projects:
             raise PiMemoryError(f"{project_id[:60]!r} cannot be a project's id.")
         files.write_state(self._path_of(project_id), file, durable=True)
 
-    def _folder_used_before(self, checkout: Checkout) -> str:
-        """The id that this machine last gave the checkout; empty if another one was at its path then."""
-        if not (last := self._last_visit(checkout.main)):
-            return ""
-        # A plain folder may since have had `git init`, but a clone in its place is another project.
-        same = last.created == checkout.created or (not last.created and not checkout.is_clone)
-        return last.id if same else ""
+    def _outdated_files(self, project: Project) -> dict[str, ProjectFile]:
+        """The new content of each of the project's own files that lacks something."""
+        known, outdated = self.known(), {}
+        for id_ in {project.id, project.own_id or project.id}:
+            old = known.get(id_, NO_FILE)
+            commit = project.checkout.early_commit if project.checkout and not project.remote else ""
+            new = old.with_remote(project.remote).merged(ProjectFile(project.name or id_, commit=commit))
+            if new != old:
+                outdated[id_] = new
+        return outdated
+
+    def _project_that_was_at(self, path: Path, known: KnownProjects) -> Project | None:
+        """For a folder that has gone, such as that of a queued session: the project last seen there."""
+        if os.path.exists(path):
+            return None
+        for place in (path, *path.parents):
+            if (visit := self.visits.at(place)) and (place == path or visit.created):
+                return Project(with_linked([visit.own_id], known), place.name, place)
+        return None
+
+    def _new_id(self, name: str, checkout: Checkout, known: KnownProjects) -> str:
+        """The id of a project with no remote: by its path, unless an earlier project there has taken that."""
+        taken = {id_ for id_, file in known.items() if file.remotes}
+        taken |= {visit.own_id for visit in self.visits.all().values()}
+        path, created = checkout.main, checkout.created
+        numbered = (f"{path} {created} {number}" for number in itertools.count(2))
+        ids = (
+            _project_id(name, text) for text in itertools.chain([str(path), f"{path} {created}"], numbered)
+        )
+        return next(id_ for id_ in ids if id_ not in taken)
+
+    def _possible_origins(
+        self, checkout: Checkout, remote: Remote | None, known: KnownProjects
+    ) -> tuple[str, ...]:
+        """For a checkout that is new here: what it may be after a move between disks, or a restore."""
+        origins = [
+            visit.own_id
+            for visit in self.visits.all().values()
+            if checkout.git and visit.created == checkout.created and not os.path.exists(visit.config)
+        ]
+        if not remote and (replaced := self.visits.at(checkout.main)):
+            origins += [] if known.get(replaced.own_id, NO_FILE).remotes else [replaced.own_id]
+        return tuple(origins)
+
+    def _namesakes_from_elsewhere(self, name: str, ids: tuple[str, ...], known: KnownProjects) -> list[str]:
+        """Projects of this name with no remote that came by sync or import. Their paths mean nothing here."""
+        namesakes = [
+            i for i, file in known.items() if file.name == name and not file.remotes and i not in ids
+        ]
+        visited = {visit.own_id for visit in self.visits.all().values()} if namesakes else ()
+        return [id_ for id_ in namesakes if id_ not in visited]
 
     def _path_of(self, project_id: str) -> Path:
         return self._folder.scope(project_id) / "project.json"
 
-    def _last_visit(self, path: Path) -> _Visit | None:
-        with suppress(PiMemoryError, OSError):
-            return self._visits.get().get(_key(path))
-        return None
+
+def _remote_has_changed(last: Visit, remote: Remote | None, known: KnownProjects) -> bool:
+    """If so the checkout is a new project: nothing tells a renamed remote from a template's clone."""
+    if not remote:
+        return last.had_remote
+    file = known.get(last.own_id, NO_FILE)
+    return bool(file.remotes) and not file.lists(remote)
 
 
-def _id_from_path(name: str, checkout: Checkout, known: Mapping[str, ProjectFile]) -> str:
-    """The id of a project with no remote. It is not that of an earlier one here that gained a remote."""
-    by_path = _project_id(name, str(checkout.main))
-    if known.get(by_path, ProjectFile()).remotes:
-        return _project_id(name, f"{checkout.main} {checkout.created}")
-    return by_path
+def _folders_of_remote(name: str, remote: Remote, known: KnownProjects) -> list[str]:
+    """Those that list it, and any that is named after it and has lost its project.json."""
+    by_name = (_project_id(name, remote.resolved), _project_id(name, remote.written))
+    return [
+        id_
+        for id_, file in known.items()
+        if id_ == by_name[0] or (file.lists(remote) if file.remotes else id_ == by_name[1])
+    ]
+
+
+def _visit_to(project: Project, checkout: Checkout) -> Visit:
+    config = checkout.git / "config" if checkout.git else None
+    return Visit(
+        id=project.id,
+        created=checkout.created,
+        config=str(config or ""),
+        config_digest=hashlib.sha256(read_if_possible(config)).hexdigest() if config else "",
+        inode=checkout.inode,
+        had_remote=bool(project.remote),
+        own=project.own_id,
+        left_behind=project.left_behind,
+        declined=project.declined,
+    )
 
 
 def _project_id(name: str, identity: str) -> str:
@@ -157,17 +225,7 @@ def _project_id(name: str, identity: str) -> str:
     return f"{slug}-{hashlib.sha256(os.fsencode(identity)).hexdigest()[:10]}"
 
 
-def _key(path: Path) -> str:
-    return os.fsencode(path).decode(errors="replace")
-
-
 def _parse_project_file(text: str) -> ProjectFile:
     with suppress(ValueError):
         return msgspec.json.decode(text.removeprefix("\ufeff"), type=ProjectFile)
-    return ProjectFile()
-
-
-def _parse_visits(text: str) -> dict[str, _Visit]:
-    with suppress(ValueError):
-        return msgspec.json.decode(text, type=dict[str, _Visit])
-    return {}
+    return NO_FILE
