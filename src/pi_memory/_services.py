@@ -96,6 +96,7 @@ class Services:
         self.settings = settings
         """These choose the folder and the embedder. All else goes by each caller's own settings."""
         self.folder = Folder(settings.agent_dir)
+        self.folder.make_private()
         self.log = logger_for(self.folder)
         self.state = State(self.folder)
         self.jobs = Jobs(self.folder, self.state)

@@ -242,11 +242,24 @@ def test_where_no_socket_can_be_had_it_works_over_pipes(box):
 
 
 def test_a_deleted_socket_does_not_turn_memory_off(box):
-    frames = box.sidecar()
+    box.sidecar().close()
     (box.folder / "memory.sock").unlink()
     with box.rpc() as pi:
         assert "Saved" in pi.say("/remember a fact")
-    frames.call("stop")
+
+
+def test_a_session_goes_on_with_a_new_sidecar_after_the_folder_was_deleted(box):
+    box.set(embedder="hash", cap_chars=0)
+    first = box.start_sidecar()
+    box.connect().close()
+    with box.rpc() as pi:
+        pi.say("/remember before")
+        box.folder.rename(box.home / "deleted")
+        assert first.wait(60) == 0
+        pi.say("/remember 设备清单放在 NAS")
+        pi.prompt("设备清单在哪")
+    assert "设备清单放在 NAS" in talk(box.llm.requests[-1])
+    assert box.folder.stat().st_mode & 0o777 == 0o700
 
 
 def test_killed_sessions_share_one_sidecar_that_outlives_them_and_a_killed_one_is_replaced(box):

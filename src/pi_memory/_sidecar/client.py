@@ -52,7 +52,7 @@ def running(folder: Folder) -> Iterator[SidecarClient | None]:
 def stop(folder: Folder) -> bool:
     """End the sidecar, and return once it has let go of the folder. False when none ran."""
     if not (connected := address.connect(folder)):
-        return False
+        return _stop_sidecar_without_folder(folder)
     pid = address.published(folder).pid
     with connected, suppress(OSError):
         connected.settimeout(_STOP_SECONDS)
@@ -64,6 +64,21 @@ def stop(folder: Folder) -> bool:
         if address.published(folder).pid != pid:  # a session has started the next one already
             return True
         raise PiMemoryError(f"The sidecar does not stop. End its process, {pid}.") from None
+
+
+def _stop_sidecar_without_folder(folder: Folder) -> bool:
+    """End one whose address went with its folder. So did its lock, so wait for the connection to close."""
+    if not (connected := address.connect_outside(folder)):
+        return False
+    with connected, suppress(ConnectionError):
+        connected.settimeout(_STOP_SECONDS)
+        connected.sendall(frames.encode({"type": "stop"}))
+        try:
+            while connected.recv(4096):
+                pass
+        except TimeoutError:
+            raise PiMemoryError(f"The sidecar of {folder.root} does not stop. End its process.") from None
+    return True
 
 
 def origin() -> Frame:

@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import stat
 import threading
 import time
 from collections.abc import Iterator
@@ -22,17 +21,26 @@ from pi_memory._workspace import address, files
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.settings import Settings
 
+_WATCH_SECONDS = 1.0
+
 
 def serve(settings: Settings) -> bool:
-    """Serve until idle or stopped. False at once when the folder already has a sidecar."""
+    """Serve until idle, stopped or without a folder. False at once when the folder already has a sidecar."""
     services = Services(settings)
     with ExitStack() as stack:
         if not _take_over(services.folder, stack):
             return False
         stack.callback(services.close)
-        clock = Clock(services)
-        listener = stack.enter_context(_listening(services.folder))
-        threading.Thread(target=_accept_clients, args=(listener, services, clock), daemon=True).start()
+        clock, folder = Clock(services), services.folder
+        path = address.socket_path(folder)
+        listeners = [stack.enter_context(_listening(path, folder))]
+        if (outside := address.outside_socket_path(folder)) != path:
+            with suppress(PiMemoryError):  # without it, a sidecar that loses its folder still ends by itself
+                listeners.append(stack.enter_context(_listening(outside, folder)))
+        stack.enter_context(_publishing(path, folder))
+        _watch_folder(path, folder, clock)
+        for listener in listeners:
+            threading.Thread(target=_accept_clients, args=(listener, services, clock), daemon=True).start()
         _run_until_stopped(clock)
     return True
 
@@ -82,37 +90,68 @@ def _version_numbers(version: str) -> list[int]:
 
 
 @contextmanager
-def _listening(folder: Folder) -> Iterator[socket.socket]:
-    """A socket that only this user can reach, with its address published for as long as it is open."""
-    path = address.socket_path(folder)
-    ours = address.Address(str(path), os.getpid(), __version__)
+def _listening(path: Path, folder: Folder) -> Iterator[socket.socket]:
+    """A socket that only this user can reach. Raises `PiMemoryError` if there can be none at this path."""
     try:
         listener = socket.socket(socket.AF_UNIX)
         if path.parent != folder.root:
             _make_private(path.parent)
         path.unlink(missing_ok=True)
-        listener.bind(ours.socket)
+        listener.bind(str(path))
         path.chmod(0o600)
         listener.listen(128)
     except (OSError, AttributeError) as error:
         raise PiMemoryError(
             f"No socket can be had at {path} ({describe(error)}). Use `serve --stdio`."
         ) from None
-    files.write_state(address.address_file(folder), ours)
+    ours = _inode(path)
     try:
         yield listener
     finally:
-        # A folder that was deleted and made anew has another sidecar by now.
+        with suppress(OSError):
+            if _inode(path) == ours:  # a folder that was deleted and made anew has another sidecar by now
+                path.unlink()
+
+
+@contextmanager
+def _publishing(path: Path, folder: Folder) -> Iterator[None]:
+    """Inside this block, the folder's address file names this process and this socket."""
+    ours = address.Address(str(path), os.getpid(), __version__)
+    files.write_state(address.address_file(folder), ours)
+    try:
+        yield
+    finally:
         if address.published(folder) == ours:
             with suppress(OSError):
                 address.address_file(folder).unlink()
-                path.unlink()
+
+
+def _watch_folder(path: Path, folder: Folder, clock: Clock) -> None:
+    """Keep the folder private, and stop once it has been deleted, moved or replaced.
+
+    No new session could then reach this sidecar, and its lock would keep no other out.
+    """
+
+    def marks() -> list[int | None]:
+        return [_inode(mark) for mark in (path, folder.lock_file("sidecar"), address.address_file(folder))]
+
+    def watch(ours: list[int | None]) -> None:
+        with suppress(OSError):
+            while None not in ours and marks() == ours:
+                folder.make_private()
+                time.sleep(_WATCH_SECONDS)
+        clock.stop()
+
+    threading.Thread(target=watch, args=(marks(),), daemon=True).start()
+
+
+def _inode(path: Path) -> int | None:
+    return (stamp := files.stamp(path)) and stamp[3]
 
 
 def _make_private(folder: Path) -> None:
     folder.mkdir(mode=0o700, exist_ok=True)
-    found = folder.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
+    if not address.is_own_folder(folder):
         raise PiMemoryError(f"{folder} belongs to another user. Set TMPDIR to a folder of your own.")
     folder.chmod(0o700)
 

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import socket
+import stat
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -12,6 +14,7 @@ from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
 
 _MAX_PATH_BYTES = 103  # macOS's limit, and the lower one
+_SOCKET_NAME = "memory.sock"
 
 
 class Address(msgspec.Struct, frozen=True):
@@ -33,19 +36,41 @@ def published(folder: Folder) -> Address:
 
 
 def socket_path(folder: Folder) -> Path:
-    """memory.sock in the folder, or a path in the temporary folder where that is too long for a socket."""
-    own = folder.root / "memory.sock"
-    if os.name == "nt" or len(os.fsencode(own)) <= _MAX_PATH_BYTES:
-        return own
-    name = Path(f"pi-memory-{os.getuid()}", hashlib.sha256(os.fsencode(own)).hexdigest()[:16] + ".sock")
+    """memory.sock in the folder, or the `outside_socket_path` where that is too long for a socket."""
+    own = folder.root / _SOCKET_NAME
+    return own if os.name == "nt" or len(os.fsencode(own)) <= _MAX_PATH_BYTES else outside_socket_path(folder)
+
+
+def outside_socket_path(folder: Folder) -> Path:
+    """A socket in the temporary folder, by which a sidecar can be stopped after its folder was deleted."""
+    digest = hashlib.sha256(os.fsencode(folder.root / _SOCKET_NAME)).hexdigest()[:16]
+    name = Path(f"pi-memory-{os.getuid()}", f"{digest}.sock")
     short = tempfile.gettempdir() / name
     return short if len(os.fsencode(short)) <= _MAX_PATH_BYTES else "/tmp" / name
 
 
+def is_own_folder(path: Path) -> bool:
+    """Whether this is a folder of this user's, and no link. Anyone may make one in the temporary folder."""
+    with suppress(OSError):
+        found = path.lstat()
+        return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid()
+    return False
+
+
 def connect(folder: Folder) -> socket.socket | None:
-    """A connection to the sidecar, if one runs."""
-    if not (path := published(folder).socket) or os.name == "nt":
+    """A connection to the sidecar at its published address, if one runs."""
+    path = published(folder).socket
+    return _connect_to(path) if path and os.name != "nt" else None
+
+
+def connect_outside(folder: Folder) -> socket.socket | None:
+    """A connection to the sidecar at its `outside_socket_path`, if one runs."""
+    if os.name == "nt" or not is_own_folder((path := outside_socket_path(folder)).parent):
         return None
+    return _connect_to(str(path))
+
+
+def _connect_to(path: str) -> socket.socket | None:
     connection = socket.socket(socket.AF_UNIX)
     if connection.connect_ex(path):
         connection.close()

@@ -32,6 +32,13 @@ def stamp(path: Path | str) -> Stamp:
     return stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size, stat.st_ino
 
 
+def make_folder(path: Path) -> None:
+    """Create a folder and its missing parents, each private. `Path.mkdir` would leave the parents open."""
+    if not path.parent.is_dir() and path.parent != path:
+        make_folder(path.parent)
+    path.mkdir(mode=0o700, exist_ok=True)
+
+
 def read_text(path: Path) -> str:
     """The file as it is, BOM and line ends included; empty when there is no file."""
     try:
@@ -64,7 +71,7 @@ class Staged:
         refuse_broken_link(path)
         self._target = Path(os.path.realpath(path))
         self._durable = durable
-        self._target.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        make_folder(self._target.parent)
         self._temporary = self._target.with_name(f".{self._target.name}.{secrets.token_hex(4)}.tmp")
         try:
             with open(self._temporary, "xb", opener=_private) as file:
@@ -99,7 +106,7 @@ def write(path: Path, content: str | bytes, *, durable: bool = True) -> None:
 
 def append_lines(path: Path, lines: bytes) -> None:
     """Durably add whole lines, on a fresh line if a crash tore the last one. Hold the file's lock."""
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    make_folder(path.parent)
     with open(path, "a+b", buffering=0, opener=_private) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - 1, 0))
@@ -145,7 +152,7 @@ def locked(path: Path, timeout: float = LOCK_SECONDS) -> Iterator[None]:
     if path in held:
         yield
         return
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    make_folder(path.parent)
     lock = filelock.FileLock(path, mode=0o600)
     try:
         lock.acquire(timeout, poll_interval=0.005)

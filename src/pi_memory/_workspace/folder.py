@@ -2,7 +2,8 @@
 
 import os
 import secrets
-from contextlib import AbstractContextManager
+import stat
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -30,14 +31,23 @@ class Folder:
         return self.projects / scope_id if scope_id else self.root
 
     def create(self) -> None:
-        """Make the folder, private to its user. One that exists is made private on first use."""
-        if not self.local.is_dir():
-            self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self.root.chmod(self.root.stat().st_mode & 0o700)
-            files.write(
-                self.local / ".gitignore", "*\n", durable=False
-            )  # for a folder inside a dotfiles repo
-        self.logs.mkdir(exist_ok=True, mode=0o700)
+        """Make the folder if it is missing, and see that it is private to its user."""
+        if not (ignore_file := self.local / ".gitignore").exists():
+            files.write(ignore_file, "*\n", durable=False)  # for a folder inside a dotfiles repository
+        self.make_private()
+        files.make_folder(self.logs)
+
+    def make_private(self) -> None:
+        """Close the folder to other users again, as after a restore. It creates nothing.
+
+        A folder that holds no memory is left alone, since `--agent-dir` may have named any. So is one whose
+        mode cannot be set, as on a read-only disk.
+        """
+        with suppress(OSError):
+            mode = stat.S_IMODE(self.root.stat().st_mode)
+            signs = (self.local / ".gitignore", self.root / "MEMORY.md", self.ledger)
+            if mode & 0o077 and any(path.exists() for path in signs):
+                self.root.chmod(mode & 0o700)
 
     def lock(self, name: str = "write", timeout: float = files.LOCK_SECONDS) -> AbstractContextManager[None]:
         """Hold a named lock, creating the folder if need be. Raises `files.Busy` after `timeout` seconds.
@@ -45,7 +55,11 @@ class Folder:
         "write" guards entries, projects, the ledger, history and the review queue.
         """
         self.create()
-        return files.locked(self.local / f"{name}.lock", timeout)
+        return files.locked(self.lock_file(name), timeout)
+
+    def lock_file(self, name: str) -> Path:
+        """The file behind a named lock."""
+        return self.local / f"{name}.lock"
 
     @cached_property
     def device(self) -> str:

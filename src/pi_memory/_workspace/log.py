@@ -92,7 +92,9 @@ class _SharedFileHandler(RotatingFileHandler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
-            self._path.parent.mkdir(parents=self._make_parents, exist_ok=True, mode=0o700)
+            if self._make_parents:
+                files.make_folder(self._path.parent)
+            self._path.parent.mkdir(exist_ok=True, mode=0o700)
             os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
             super().emit(record)
             stream, self.stream = self.stream, None
