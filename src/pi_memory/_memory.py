@@ -7,6 +7,7 @@ from typing import Any, Self
 from pi_memory._actions import entries, recall, transfer, undo
 from pi_memory._actions import purge as purging
 from pi_memory._actions.recall import Match
+from pi_memory._actions.switch import require_usable
 from pi_memory._entries.history import Change
 from pi_memory._entries.model import Entry
 from pi_memory._entries.review import Outcome
@@ -29,6 +30,7 @@ class Memory:
         self, folder: str | os.PathLike[str] | None = None, cwd: str | os.PathLike[str] | None = None
     ) -> None:
         self._services, self._caller = open_here(folder, cwd)
+        require_usable(self._services, self._caller)
 
     def remember(
         self, text: str, *, section: str | None = None, scope: str | None = None, replaces: str | None = None

@@ -45,6 +45,8 @@ class Caller:
     project: Project | None
     host: Host = PI
     subagent: bool = False
+    ephemeral: bool = False
+    """The session is not to be recorded, as with `pi --no-session`. Only what it saves on purpose is kept."""
     model: str = ""
     """The session's own model, as provider/id."""
     live_sessions: tuple[AskModel, ...] = ()
@@ -72,9 +74,10 @@ class Caller:
         """The scopes seen from here: the global one, then the project's."""
         return scopes_of(self.project)
 
-    def is_in(self, scope: str) -> bool:
-        """Whether this scope is one of the project's folders or, outside a project, the global one."""
-        return scope in self.project.ids if self.project else scope == GLOBAL
+    @property
+    def own_scopes(self) -> tuple[str, ...]:
+        """The project's scopes without the global one; outside a project, the global one."""
+        return self.project.ids if self.project else (GLOBAL,)
 
     def require_user(self, deed: str) -> None:
         """Raise `PiMemoryError` unless this is the user. `deed` completes "Only the user can …"."""
@@ -170,7 +173,7 @@ class Services:
         """The sessions of one project that were served here, by their files, the latest first."""
         with self._lock:
             latest_first = reversed(self._recent_callers.items())
-            return {file: caller for file, caller in latest_first if caller.is_in(scope)}
+            return {file: caller for file, caller in latest_first if scope in caller.own_scopes}
 
     def flush_topics(self) -> None:
         """Wait until the ledger's file holds all that the tracker has decided."""

@@ -8,6 +8,7 @@ import msgspec
 from pi_memory import _sync
 from pi_memory._actions import adopt, review
 from pi_memory._actions.notices import embedder_mismatch
+from pi_memory._actions.switch import why_off
 from pi_memory._entries.scope import MAIN
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._learning.due import last_consolidated
@@ -45,6 +46,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
 
     version: str
     command: str
+    off: str
+    """Why memory is off here; empty while it is on."""
     agent_dir: str
     memory_file: str
     project: str | None
@@ -106,6 +109,7 @@ def status(services: Services, caller: Caller) -> Status:
     return Status(
         version=__version__,
         command=installation.command_line(),
+        off=why_off(services, caller),
         agent_dir=str(folder.root),
         memory_file=str(folder.root / MAIN),
         project=project.name if project else None,

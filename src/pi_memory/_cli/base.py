@@ -13,6 +13,7 @@ import click
 import msgspec
 
 from pi_memory._actions.notices import standing_notices
+from pi_memory._actions.switch import require_usable
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._safety.secrets import mask
 from pi_memory._safety.terminal import ACTIVE, printable
@@ -28,8 +29,8 @@ class Invocation:
     agent_dir: str | None = None
     verbose: bool = False
     json: bool = False
-    quiet: bool = False
-    """The command reports the standing notices itself."""
+    checked: bool = True
+    """False for a command that must run whatever is wrong or off, and that needs no standing notices."""
 
     @property
     def services(self) -> Services:
@@ -48,7 +49,8 @@ class Invocation:
             context.with_resource(echo_to_stderr())
         services, caller = open_here(self.agent_dir)
         context.call_on_close(services.close)
-        if not self.quiet:
+        if self.checked:
+            require_usable(services, caller)
             warn(*standing_notices(services, caller))
         return services, caller
 

@@ -11,6 +11,7 @@ import msgspec
 from pi_memory._actions import entries, purge, recall, review, transfer, undo, why
 from pi_memory._actions.notices import standing_notices
 from pi_memory._actions.review import Verdict
+from pi_memory._actions.switch import why_off
 from pi_memory._actions.transfer import as_json
 from pi_memory._cli.base import Invocation, as_path, cli, pass_run, warn
 from pi_memory._entries.model import Entry
@@ -114,7 +115,7 @@ def _show_matches(run: Invocation, query: str, limit: int | None, min_relevance:
     """Ask a running sidecar if there is one: it has the model loaded, and its embedder is the folder's."""
     services, caller, query = run.services, run.caller, query.encode(errors="replace").decode()
     with client.running(services.folder) as sidecar:
-        if sidecar:
+        if sidecar and not why_off(services, caller):  # the user may still look, but a sidecar gives nothing
             asked = {"query": query, "top_k": limit, "min_relevance": min_relevance, "wait": True}
             reply = sidecar.ask("query", **asked, **client.origin())
             found = [(msgspec.convert(r["entry"], Entry), r["relevance"]) for r in reply["results"]]

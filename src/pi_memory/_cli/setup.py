@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from pi_memory._actions import recall, setup
+from pi_memory._actions import recall, setup, switch
 from pi_memory._cli.base import Invocation, cli, pass_run, warn
 from pi_memory._errors import PiMemoryError
 from pi_memory._sidecar import client
@@ -48,11 +48,32 @@ def init_command(run: Invocation) -> None:
 
 @cli.command()
 @pass_run
+def off_command(run: Invocation) -> None:
+    """Switch memory off for this project: its sessions are given nothing and leave nothing."""
+    switch.off(run.services, run.caller)
+    run.show({"off": True}, f"Memory is off for {_project_name(run)}. `pi-memory on` switches it on.")
+
+
+@cli.command()
+@pass_run
+def on_command(run: Invocation) -> None:
+    """Switch memory on again for this project."""
+    switch.on(run.services, run.caller)
+    still_off = switch.why_off(run.services, run.caller)
+    run.show({"off": bool(still_off)}, still_off or f"Memory is on for {_project_name(run)}.")
+
+
+def _project_name(run: Invocation) -> str:
+    return run.caller.project.name if run.caller.project else "sessions in the home folder"
+
+
+@cli.command()
+@pass_run
 def status_command(run: Invocation) -> None:
     """Show the state of memory, and what is wrong with it."""
     from pi_memory._actions.status import status
 
-    run.quiet = True
+    run.checked = False
     state = status(run.services, run.caller)
     lines = [*reports.status(state), *(f"Problem: {line}" for line in state.problems)]
     lines += [f"Note: {line}" for line in state.notes]
@@ -95,6 +116,7 @@ def serve_command(run: Invocation, stdio: bool) -> None:
 @pass_run
 def stop_command(run: Invocation) -> None:
     """End the sidecar."""
+    run.checked = False
     stopped = client.stop(run.services.folder)
     run.show({"stopped": stopped}, "Stopped the sidecar." if stopped else "No sidecar is running.")
 
@@ -109,4 +131,5 @@ def mcp_command(run: Invocation) -> None:
         raise PiMemoryError(
             f'MCP support is an extra. Run: {sys.executable} -m pip install "mcp>=2.4,<3"'
         ) from None
+    run.checked = False  # each tool call checks for itself
     serve(run.services, run.caller)

@@ -84,7 +84,7 @@ class Transcript:
     """The last model that the session used, as provider/id."""
     compactions: tuple[Compaction, ...]
     positions: tuple[int, ...]
-    """Where each message is in the file, in order."""
+    """Where each message is in the file, in order. Those said while memory was off are not among them."""
     messages_at: Callable[[Iterable[int]], Iterator[Message]]
     """Reads the messages at these positions."""
 
@@ -94,10 +94,11 @@ class Host(Protocol):
 
     name: str
 
-    def strip_slash_command(self, prompt: str, commands: Collection[str]) -> str:
-        """Remove a leading command: `/skill:review fix login` becomes `fix login`.
+    def user_words(self, prompt: str, commands: Collection[str] = ()) -> str:
+        """What the user typed: the prompt less attached files, pasted skills and a leading command.
 
-        `commands` are those that the session has. Any other first word, such as `/healthz`, stays.
+        `/skill:review fix login` becomes `fix login`. `commands` are those that the session has; any other
+        first word, such as `/healthz`, stays. Every reader of a prompt goes through this.
         """
 
     def read_header(self, path: Path) -> SessionHeader:

@@ -41,12 +41,11 @@ SPLIT_TURN = "**Turn Context (split turn):**"
 _LEADING_COMMAND = re.compile(r"/(\S+)\s+(?=\S)")
 _MAX_HEADER_BYTES = 65_536
 _SPEAKERS = ("user", "assistant")
-# Pi pastes skills and attached files into a user's message, but they are not the user's words.
-_PASTED = (
-    ('<skill name="', "</skill>"),
-    ('<file name="', "</file>"),
-    ("<private_memory>", "</private_memory>"),
-)
+# What Pi pastes into a user's message. A file may hold these very tags, so each runs to its last closer.
+_PASTED = (('<skill name="', "</skill>"), ('<file name="', "</file>"))
+_MEMORY_TAGS = ("<private_memory>", "</private_memory>")
+_SWITCH, _TYPED = "pi-memory-switch", "pi-memory-typed"
+"""The extension's own entries: memory went off or on; only this much of the next message was typed."""
 
 # No session file, tools, extensions, skills, templates, context files or project files.
 _BARE_FLAGS = ("-p", "--no-session", "-nt", "-ne", "-ns", "-np", "-nc", "-na")
@@ -71,7 +70,8 @@ class Pi:
 
     name = "pi"
 
-    def strip_slash_command(self, prompt: str, commands: Collection[str]) -> str:
+    def user_words(self, prompt: str, commands: Collection[str] = ()) -> str:
+        prompt = _without_pasted(prompt)
         leading = _LEADING_COMMAND.match(prompt)
         if leading and (leading[1] in commands or leading[1].startswith("skill:")):
             return prompt[leading.end() :]
@@ -92,8 +92,9 @@ class Pi:
             compactions = tuple(_compactions(file, branch))
             edits = (_record_at(file, node.offset) for node in branch if node.kind == "context_edit")
             withdrawn = {_string(edit, "targetId") for edit in edits}
-        positions = (node.offset for node in branch if node.kind in _SPEAKERS and node.id not in withdrawn)
-        return Transcript(header, model, compactions, tuple(positions), partial(_messages_at, path))
+            typed = dict(_messages_while_on(file, branch))
+        positions = tuple(node.offset for node in branch if node.offset in typed and node.id not in withdrawn)
+        return Transcript(header, model, compactions, positions, partial(_messages_at, path, typed))
 
     def ask_model(self, settings: Settings, environment: Mapping[str, str], call: ModelCall) -> ModelAnswer:
         if not (program := shutil.which(environment.get("PI_BIN") or "pi", path=environment.get("PATH"))):
@@ -191,7 +192,7 @@ class _Node(NamedTuple):
     id: str
     offset: int
     kind: str
-    """The role of a message, else the type of the entry."""
+    """The role of a message, else the type of the entry, or its custom type if it is ours."""
     parent: int
     """The index of its parent among the file's nodes; -1 for a root."""
     model: str
@@ -206,6 +207,8 @@ def _active_branch(file: BinaryIO) -> tuple[list[_Node], str]:
         record = _parse_record(line)
         if (kind := _string(record, "type")) not in ("", "session"):
             message = record.get("message")
+            if kind == "custom" and record.get("customType") in (_SWITCH, _TYPED):
+                kind = record["customType"]
             provider = _string(message or record, "provider")
             name = _string(message, "model") or _string(record, "modelId")
             # Where a spoiled line breaks the chain, or the format has none, the line above is the parent.
@@ -241,7 +244,21 @@ def _compactions(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[Compaction
         start = end
 
 
-def _messages_at(path: Path, offsets: Iterable[int]) -> Iterator[Message]:
+def _messages_while_on(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[tuple[int, str]]:
+    """Where each message is that came while memory was on, with its typed part if the rest was piped in."""
+    is_off, typed = False, ""
+    for node in branch:
+        if node.kind == _SWITCH:
+            is_off = _string(_record_at(file, node.offset).get("data"), "memory") != "on"
+        elif node.kind == _TYPED:
+            typed = _string(_record_at(file, node.offset).get("data"), "text")
+        elif node.kind in _SPEAKERS:
+            if not is_off:
+                yield node.offset, typed if node.kind == "user" else ""
+            typed = ""
+
+
+def _messages_at(path: Path, typed: Mapping[int, str], offsets: Iterable[int]) -> Iterator[Message]:
     with path.open("rb") as file:
         for offset in offsets:
             record = _record_at(file, offset)
@@ -254,14 +271,15 @@ def _messages_at(path: Path, offsets: Iterable[int]) -> Iterator[Message]:
                     _string(block, "text") for block in blocks if _string(block, "type") == "text"
                 )
             key = digest(record.get("id"), record.get("timestamp"), text)
-            yield Message(key, _string(message, "role"), _without_pasted(text))
+            yield Message(key, _string(message, "role"), typed[offset] or _without_pasted(text))
 
 
 def _without_pasted(text: str) -> str:
     for opener, closer in _PASTED:
-        head, *rest = text.split(opener)
-        text = head + "".join(part.rpartition(closer)[2] for part in rest)
-    return text
+        if 0 <= (start := text.find(opener)) < (end := text.rfind(closer)):
+            text = text[:start] + text[end + len(closer) :]
+    head, *rest = text.split(_MEMORY_TAGS[0])
+    return (head + "".join(part.rpartition(_MEMORY_TAGS[1])[2] for part in rest)).strip()
 
 
 def _parse_record(line: bytes) -> dict[str, Any]:

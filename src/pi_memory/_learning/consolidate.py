@@ -58,7 +58,8 @@ class Consolidator:
         scopes = [scope for scope in store.scopes() if not store.problems([scope])]
         before, stale = store.entries(scopes), tidy.stale_todos(store, scopes)
         for scope in scopes:
-            self._ask_about_scope(scope, stale)
+            if not self._folder.is_switched_off(scope):
+                self._ask_about_scope(scope, stale)
         diff = ""
         if self._options.dry_run:
             counts, diff = self._apply_to_copy(scopes, stale)

@@ -123,6 +123,9 @@ class Drain:
             return queued
 
         caller = self._caller_for(queued, transcript)
+        if any(map(self._services.folder.is_switched_off, caller.own_scopes)):
+            later = replace(queued, retryAt=time.time() + _OUTAGE_SECONDS)
+            return self._keep_waiting(later, "Sessions wait while memory is off for their project.")
         for compaction_id, export in exports(transcript).items():
             self._report += intake.learn_from_compaction(self._services, caller, compaction_id, export)
         self._mark_learned(passages(transcript, exported=True))

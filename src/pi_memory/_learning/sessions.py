@@ -32,7 +32,7 @@ def retry_those_waiting_for_key(services: Services, caller: Caller) -> None:
     """Make due again the project's queued sessions that waited for a key to this caller's helper."""
     queue, server = Queue(services.folder), route_of(caller.settings).server
     waiting = [
-        queued for queued in queue.sessions() if queued.waitsForKey and caller.is_in(queued.project_id)
+        queued for queued in queue.sessions() if queued.waitsForKey and queued.project_id in caller.own_scopes
     ]
     if ours := [queued for queued in waiting if queued.route and queued.route.server == server]:
         queue.update({queued: replace(queued, waitsForKey=False) for queued in ours})

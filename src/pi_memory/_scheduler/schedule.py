@@ -13,9 +13,10 @@ from pi_memory._scheduler import cron, launchd, systemd, windows
 from pi_memory._scheduler.job import HOUR, DailyJob, daily_job
 from pi_memory._scheduler.steps import SchedulerStep
 from pi_memory._workspace import files
+from pi_memory._workspace.env_file import PREFIX
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.log import job_error_logger
-from pi_memory._workspace.settings import PREFIX, Settings
+from pi_memory._workspace.settings import Settings
 
 
 class _Scheduler(NamedTuple):

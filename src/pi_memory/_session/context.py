@@ -65,7 +65,7 @@ def digests_of(entries: Iterable[Entry]) -> dict[str, str]:
 def find_corrections(services: Services, caller: Caller, context: ModelContext) -> Corrections:
     """Compare what the model has with what memory holds now."""
     store, cap, new_cap = services.store, context.cap, None
-    forked_from_elsewhere = cap.scope not in (None, *(caller.scopes[1:] or caller.scopes))
+    forked_from_elsewhere = cap.scope not in (None, *caller.own_scopes)
     if forked_from_elsewhere:
         cap = new_cap = render_cap(services, caller)
     known = ModelContext(cap, context.marks).digests()

@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from pi_memory._actions import caps, setup
 from pi_memory._actions.recall import recall_problems, select_for_message
+from pi_memory._actions.switch import why_off
 from pi_memory._actions.why import Stopwatch
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._learning import intake, intent, news, sessions
@@ -74,10 +75,18 @@ class Session:
     """What this event found that the user should be warned of."""
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
+    @cached_property
+    def is_off(self) -> bool:
+        """Whether memory is off here. Every event then gives nothing and keeps nothing."""
+        return bool(why_off(self.services, self.caller))
+
     def start(self, *, user_is_watching: bool) -> str:
         """The session has begun. Warm up, and return what was learned since the user was last told."""
         services, caller = self.services, self.caller
-        services.jobs.run_in_order("Preparing the memory folder", self._prepare)
+        if self.is_off:
+            return ""
+        if not caller.ephemeral:
+            services.jobs.run_in_order("Preparing the memory folder", self._prepare)
         self.notices += caller.host.conflicts(caller.settings)
         if caller.subagent:
             return ""
@@ -88,13 +97,13 @@ class Session:
 
     def cap(self) -> Cap:
         """The digest of entries that the session starts with."""
-        return caps.render_cap(self.services, self.caller)
+        return Cap() if self.is_off else caps.render_cap(self.services, self.caller)
 
     def prompt(self, text: str, context: ModelContext, deadline: float) -> Injection:
         """Preflight: decide what the model gets before this prompt, by `deadline` on `time.monotonic`."""
-        if self.caller.subagent:
+        if self.is_off or self.caller.subagent:
             return Injection()
-        prompt = self.caller.host.strip_slash_command(text, self.commands)
+        prompt = self.caller.host.user_words(text, self.commands)
         search_by = deadline - _RESERVE_SECONDS
 
         # Other processes start on these two at once, and work while this one reads the files.
@@ -119,6 +128,8 @@ class Session:
 
     def tool_used(self, error: str, context: ModelContext, deadline: float) -> Injection:
         """A tool call has failed with this output. Return the entries that may explain it."""
+        if self.is_off:
+            return Injection()
         index, caller, search_by = self.services.index, self.caller, deadline - _RESERVE_SECONDS
         ranking = index.rank(index.ask(error), caller.scopes, caller.settings, deadline=search_by, error=True)
         recalled, _ = select_for_message(ranking.hits, context.digests())
@@ -131,11 +142,11 @@ class Session:
         """The agent has answered. Queue the session, and keep what the reply decided with its topic."""
         services, caller = self.services, self.caller
         self._queue_for_learning("settled")
-        if caller.subagent:
+        if self.is_off or caller.subagent or caller.ephemeral:
             return
         services.jobs.run_in_order("Preparing the memory folder", self._keep_project_current)
-        prompt = caller.host.strip_slash_command(prompt, self.commands)
-        if job := services.topics.settle(caller.session, caller.project, prompt, reply):
+        prompt = caller.host.user_words(prompt, self.commands)
+        if prompt and (job := services.topics.settle(caller.session, caller.project, prompt, reply)):
             services.jobs.run_concurrently(
                 "Reviewing a topic", partial(self._review_topic, job), caller.scope
             )
@@ -147,7 +158,8 @@ class Session:
             intake.learn_from_compaction(self.services, self.caller, compaction_id, export)
             caps.save_caps(self.services, self.caller, everywhere=True)
 
-        self.services.jobs.run_in_order("Learning from a compaction", learn, self.caller.scope)
+        if not (self.is_off or self.caller.ephemeral):
+            self.services.jobs.run_in_order("Learning from a compaction", learn, self.caller.scope)
 
     def end(self, reason: str) -> None:
         """The session is over, for the host's `reason`: "quit", "reload" and so on."""
@@ -155,6 +167,8 @@ class Session:
 
     def status_line(self) -> str:
         """What the host's status line shows of memory."""
+        if self.is_off:
+            return "memory off"
         with suppress(PiMemoryError, OSError):  # `prompt` reports a ledger that cannot be read
             if not self.caller.subagent and (topic := self.services.topics.active(self.caller.session)):
                 return f"topic: {render.brief(topic.title, 48)}"
@@ -188,8 +202,12 @@ class Session:
         session, choice = self.caller.session, NO_TOPIC
         with self._going_on_without_topics():
             topics, vector = self.services.topics, query.vector(deadline - _RESERVE_SECONDS)
-            choice = topics.choose(session, self.caller.project, prompt, vector, self.name)
+            unrecorded = self.caller.ephemeral or not prompt
+            choice = topics.choose(session, self.caller.project, prompt, vector, self.name, trial=unrecorded)
             cards = [marks.card for marks in context.marks if marks.card]
+            if unrecorded:
+                card = topics.card(choice.topic) if choice.topic and choice.sure else None
+                return choice, card if card and card.mark not in cards else None
             if choice.topic and choice.sure and (card := topics.take_card(session, choice.topic, cards)):
                 if time.monotonic() < deadline:  # else the turn has gone on without it
                     topics.log_injected(session, choice.topic)
@@ -261,7 +279,7 @@ class Session:
 
     def _queue_for_learning(self, reason: str) -> None:
         """A session that has written no file has nothing to learn from."""
-        if self.file and os.path.exists(self.file):
+        if self.file and os.path.exists(self.file) and not (self.is_off or self.caller.ephemeral):
             with self.services.jobs.attempt("Queueing a session for learning"):
                 sessions.note_active(self.services, self.caller, self.file)
                 sessions.enqueue(self.services, self.caller, self.file, self.cwd, reason)

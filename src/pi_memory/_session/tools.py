@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from pi_memory._actions import entries, recall, topics
+from pi_memory._actions.switch import why_off
 from pi_memory._entries.review import Outcome
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall import render
@@ -64,6 +65,8 @@ def call_tool(services: Services, caller: Caller, name: str, arguments: object, 
 
     Unless it is to `wait` for the embedder, a search answers inside the preflight budget.
     """
+    if reason := why_off(services, caller):
+        raise PiMemoryError(reason)
     allowed = ["memory_search"] if caller.subagent else list(_ARGUMENTS)
     if name not in allowed:
         raise PiMemoryError(f"There is no tool {name[:40]!r} here. Use {', '.join(allowed)}.")

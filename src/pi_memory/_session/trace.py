@@ -59,7 +59,8 @@ def record_prompt(
         trace.card, trace.withdrawn = card_sent, withdrawn
         why.save_trace(session.services, session.caller, trace)
 
-    session.services.jobs.run_in_order(_JOB, save)
+    if not session.caller.ephemeral:
+        session.services.jobs.run_in_order(_JOB, save)
 
 
 def record_failed_command(services: Services, caller: Caller, recalled: Sequence["Hit"]) -> None:
@@ -71,7 +72,7 @@ def record_failed_command(services: Services, caller: Caller, recalled: Sequence
             trace.injected += map(why.TracedHit.of, marked)
             why.save_trace(services, caller, trace)
 
-    if recalled:
+    if recalled and not caller.ephemeral:
         services.jobs.run_in_order(_JOB, save)
 
 

@@ -1,5 +1,6 @@
 """The sidecar's clock: start upkeep when it is due, and tell when the sidecar has been idle long enough."""
 
+import dataclasses
 import math
 import os
 import threading
@@ -24,10 +25,13 @@ def own_settings(folder: Path, cwd: Path | None) -> Settings:
     """The settings for work that brings none: a frame without `env`, or a session queued without a route.
 
     A helper model that is named only in the environment of the session that happened to start the sidecar
-    is that session's alone, so here it comes from the user's settings file. `off` is honoured either way.
+    is that session's alone, so here it comes from the user's settings file. HELPER_MODEL=off is honoured.
     """
     settings = load(os.environ, cwd, folder)
-    if not os.environ.get(STARTED_BY_SESSION) or route_of(settings).kind == "off":
+    if not os.environ.get(STARTED_BY_SESSION):
+        return settings
+    settings = dataclasses.replace(settings, off=False)
+    if route_of(settings).kind == "off":
         return settings
     return with_helper_of(settings, load({"PI_CODING_AGENT_DIR": str(settings.pi_dir)}, None, folder))
 
@@ -102,6 +106,8 @@ class Clock:
         try:
             services.jobs.wait_for_queued_jobs()
             sidecar = Caller(Actor("agent"), own_settings(services.folder.root, None), None)
+            if sidecar.settings.blocked:
+                return
             try:
                 upkeep.run_what_is_due(
                     services, sidecar, RunOptions(started_by="sidecar", stop=self._stopped)

@@ -30,6 +30,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     commands: list[str] = []
     """The session's slash commands, so that one at the start of a prompt can be told from a path."""
     subagent: bool = False
+    ephemeral: bool = False
+    """The session is not to be recorded, as with `pi --no-session`."""
     calls: bool = False
     """The client answers `call` frames."""
     dialogs: bool = False

@@ -74,7 +74,11 @@ class RequestHandler:
         with self._clock.busy(session.caller.settings.idle_minutes):
             reply = self._handlers[request.type](session, request, deadline)
         notices = [*standing_notices(self._services, session.caller), *session.notices]
-        return {"type": f"{request.type}_ok"} | reply | {"budget_ms": budget_ms, "notices": notices}
+        return (
+            {"type": f"{request.type}_ok"}
+            | reply
+            | {"budget_ms": budget_ms, "notices": notices, "off": session.is_off}
+        )
 
     def _session_of(self, request: Request) -> Session:
         services, cwd = self._services, Path(request.cwd) if request.cwd else None
@@ -84,6 +88,7 @@ class RequestHandler:
             own_settings(root, cwd) if request.env is None else settings.load(request.env, cwd, root),
             services.projects.find(cwd) if cwd else None,
             subagent=request.subagent,
+            ephemeral=request.ephemeral,
             model=request.model,
             live_sessions=(self._connection.ask_model,) if request.calls else (),
             environment=request.environment,
@@ -138,6 +143,8 @@ class RequestHandler:
         return result._asdict() | {"status": session.status_line()}
 
     def _query(self, session: Session, request: Request, _: float) -> Frame:
+        if session.is_off:
+            return {"type": "result", "results": []}
         matches = recall.recall(
             self._services,
             session.caller,

@@ -1,5 +1,6 @@
 """Pi's slash commands. They run in the sidecar, and draw through the extension."""
 
+from pi_memory._actions.switch import why_off
 from pi_memory._errors import PiMemoryError
 from pi_memory._services import Caller, Services
 from pi_memory._slash import entries, topics
@@ -25,4 +26,6 @@ class SlashCommands:
         """Run `/name args`. Raises `PiMemoryError`, which the extension shows."""
         if name not in self._commands:
             raise PiMemoryError(f"This sidecar knows no /{name[:40]}. Run `pi-memory stop`, and try again.")
+        if (reason := why_off(services, caller)) and (name == "remember" or caller.settings.blocked):
+            raise PiMemoryError(reason)
         self._commands[name](Screen(self._call, dialogs), services, caller, args.strip())

@@ -22,7 +22,7 @@ def status(state: "Status") -> list[str]:
     pending = f", {index.pending:,} waiting" if index.pending else ""
     made_by = f", by {index.embedder}" if index.embedder else ""
     rows = {
-        "Memory folder": state.agent_dir,
+        "Memory folder": f"{state.agent_dir}. {state.off}" if state.off else state.agent_dir,
         "Entries": f"{state.entries:,}; MEMORY.md has {count(state.lines, 'line')}; "
         f"{count(state.overflow_files, 'overflow file')}; {count(state.topics, 'topic')}",
         "Project": project if state.project else "none",

@@ -30,6 +30,14 @@ class Folder:
         """The folder that holds a scope's Markdown."""
         return self.projects / scope_id if scope_id else self.root
 
+    def off_marker(self, scope_id: str) -> Path:
+        """The file whose presence switches memory off for a project. The extension looks for it too."""
+        return self.local / "off" / (scope_id or "global")
+
+    def is_switched_off(self, scope_id: str) -> bool:
+        """Whether `pi-memory off` holds for this project or, for the global scope, outside all projects."""
+        return os.path.exists(self.off_marker(scope_id))
+
     def create(self) -> None:
         """Make the folder if it is missing, and see that it is private to its user."""
         if not (ignore_file := self.local / ".gitignore").exists():

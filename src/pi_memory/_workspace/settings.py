@@ -1,20 +1,19 @@
 """Settings: what each `PI_MEMORY_*` variable means, and which source wins."""
 
 import difflib
-import io
 import math
 import os
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._workspace.files import Watched
+from pi_memory._workspace.env_file import PREFIX, EnvLine, is_relevant, read_env_file
 
 T = TypeVar("T")
-PREFIX = "PI_MEMORY_"
+_NO_HELPER = ("off", "0", "false", "no", "none", "disabled")
 _OLD_NAMES = {"PREFLIGHT_TIMEOUT_MS": "PREFLIGHT_BUDGET_MS"}
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -37,12 +36,15 @@ def _trusted(default: T, doc: str, *choices: str, low: float = 0) -> T:
 class Settings:
     """Every setting of one caller. Each field with a description is the variable PI_MEMORY_<ITS NAME>."""
 
-    agent_dir: str = _trusted("~/.pi/pi-memory-data", "The memory folder")
+    agent_dir: str = _trusted(
+        "~/.pi/pi-memory-data", "The memory folder: an absolute path, in which ~ and $NAME are expanded"
+    )
     env_file: str = _trusted("", "A further file of settings")
     python: str = _trusted("", "A Python that has pi-memory, for the extension to run; empty: its own")
     scope: str = _trusted(
         "auto", "auto: Preferences are global, the rest the project's; global: all is", "auto", "global"
     )
+    off: bool = _trusted(False, "This session is given nothing and leaves nothing")
     review: bool = _trusted(False, "Whatever a model writes waits for your review")
 
     top_k: int = _tuning(3, "Most entries recalled for one prompt", 1, 20)
@@ -85,6 +87,8 @@ class Settings:
     """Pi's own agent folder."""
     notices: tuple[str, ...] = ()
     """What was wrong with the settings, and so ignored."""
+    blocked: str = ""
+    """Why nothing may be sent or written: the user's settings file or memory folder cannot be made out."""
 
     @property
     def topic_log(self) -> Path:
@@ -100,96 +104,150 @@ class Settings:
 
 
 VARIABLES: dict[str, Field[Any]] = {f.name.upper(): f for f in fields(Settings) if f.metadata}
-_Source = tuple[str, bool, tuple[tuple[str, str], ...]]  # where, whether trusted, what it sets
+
+_HELPER_OFF = ("helper_model", "off")
+_FAIL_CLOSED: dict[str, tuple[str, object]] = {
+    "off": ("off", True),
+    "review": ("review", True),
+    "skip_scheduler_sync": ("skip_scheduler_sync", True),
+    "embedder": ("embedder", "local"),
+    "openai_base_url": ("embedder", "local"),
+    "helper_model": _HELPER_OFF,
+    "helper_daily_calls": _HELPER_OFF,
+    "helper_daily_tokens": _HELPER_OFF,
+    "ollama_llm_model": _HELPER_OFF,
+    "ollama_llm_base_url": _HELPER_OFF,
+    "openai_compat_model": _HELPER_OFF,
+    "openai_compat_base_url": _HELPER_OFF,
+}
+"""For each setting that protects the user: what is set in its place when it cannot be understood."""
+
+
+class _Source(NamedTuple):
+    """One place that settings come from."""
+
+    where: str
+    trusted: bool
+    lines: tuple[EnvLine, ...]
 
 
 def load(
     env: Mapping[str, str], cwd: Path | None, agent_dir: str | os.PathLike[str] | None = None
 ) -> Settings:
-    """Settings as seen from `cwd`. A bad value gets a notice and is passed over."""
+    """The settings as seen from `cwd`, with `agent_dir` as the memory folder if it is given.
+
+    It never raises. A bad value gets a notice, and what cannot be read fails closed: see `Settings.blocked`.
+    """
     pi_dir = Path(env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser()
-    files = [(cwd / name, False) for name in (".env", ".env.local") if cwd]
-    files += [(folder / "pi-memory.env", True) for folder in (pi_dir, Path.home() / ".pi" / "agent")]
-    problems = []
-    if named := env.get(PREFIX + "ENV_FILE"):
-        files.insert(0, (Path(cwd or "", os.path.expanduser(named)), True))
-        if not files[0][0].is_file():
-            problems.append(f"{PREFIX}ENV_FILE names {named}, which is not a file.")
-    sources: list[_Source] = [("the environment", True, _ours(env))]
-    if agent_dir:
-        sources.insert(0, ("--agent-dir", True, ((PREFIX + "AGENT_DIR", os.fspath(agent_dir)),)))
-    trusted_files = {path for path, trusted in files if trusted}
-    for path in dict(files):
-        try:
-            # A virtual environment is often called .env, and a secrets manager may put a pipe there.
-            if os.path.isfile(path):
-                sources.append((str(path), path in trusted_files, _env_file(path).get()))
-        except (PiMemoryError, OSError) as error:
-            problems.append(f"Settings ignored: {describe(error)}")
-    return _combine(tuple(sources), pi_dir, tuple(problems))
+    given = tuple(EnvLine(key, value) for key, value in env.items() if is_relevant(key))
+    sources, notices, blocked = [_Source("the environment", True, given)], [], ""
+    for path, trusted, required in _files(env, cwd, pi_dir):
+        # A project's .env may be a virtual environment, or a secrets manager's pipe.
+        if required or (os.path.lexists(path) if trusted else os.path.isfile(path)):
+            try:
+                sources.append(_Source(str(path), trusted, read_env_file(path)))
+            except (PiMemoryError, OSError) as error:
+                if trusted:
+                    blocked = blocked or f"Your settings cannot be read. {describe(error)}"
+                else:
+                    notices.append(f"Settings ignored: {describe(error)}")
+    folder = os.fspath(agent_dir) if agent_dir else ""
+    return _combine(tuple(sources), folder, pi_dir, tuple(notices), blocked)
 
 
-def _ours(values: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
-    return tuple((key, values[key]) for key in values if key.startswith(PREFIX) or key == "OPENAI_API_KEY")
-
-
-@lru_cache(maxsize=256)
-def _env_file(path: Path) -> Watched[tuple[tuple[str, str], ...]]:
-    def parse(text: str) -> tuple[tuple[str, str], ...]:
-        from dotenv.parser import parse_stream
-
-        values = {}
-        for binding in parse_stream(io.StringIO(text.removeprefix("\ufeff"), newline=None)):
-            line = binding.original.string.strip()
-            if binding.key and binding.value is not None:
-                values[binding.key.upper()] = binding.value
-            elif (binding.error or binding.key) and PREFIX in line.upper():
-                number = binding.original.line + binding.original.string.partition(line)[0].count("\n")
-                raise PiMemoryError(f"{path}, line {number}: write a setting as NAME=value.")
-        return _ours(values)
-
-    return Watched(path, parse)
+def _files(env: Mapping[str, str], cwd: Path | None, pi_dir: Path) -> list[tuple[Path, bool, bool]]:
+    """The files to read, in order: each with whether it is the user's own, and whether it must exist."""
+    named = env.get(PREFIX + "ENV_FILE", "").strip()
+    first = [Path(cwd or "", os.path.expanduser(named))] if named not in ("", os.devnull) else []
+    projects = [cwd / ".env", cwd / ".env.local"] if cwd else []
+    own = [pi_dir / "pi-memory.env", Path.home() / ".pi" / "agent" / "pi-memory.env"]
+    return [(path, path in first + own, path in first) for path in dict.fromkeys(first + projects + own)]
 
 
 @lru_cache(maxsize=256)
-def _combine(sources: tuple[_Source, ...], pi_dir: Path, problems: tuple[str, ...]) -> Settings:
-    values: dict[str, Any] = {}
-    notices, plain_key = list(problems), ""
-    for where, trusted, pairs in sources:
-        refused = []
-        for key, raw in sorted(pairs):  # sorted, a setting's name comes before its old one
-            name = key.removeprefix(PREFIX)
-            variable = VARIABLES.get(_OLD_NAMES.get(name, name))
-            if key == "OPENAI_API_KEY":
-                plain_key = plain_key or (raw if trusted else "")
-            elif not variable:
-                # Other programs share the prefix, so only a likely slip of the hand is worth a notice.
-                for meant in difflib.get_close_matches(name, VARIABLES, 1, 0.85):
-                    notices.append(f"{key} in {where} is not a setting. Did you mean {PREFIX}{meant}?")
-            elif not trusted and not variable.metadata.get("tuning"):
-                refused.append(key)
-            elif raw.strip() and variable.name not in values:
-                try:
-                    values[variable.name] = _convert(variable, raw.strip())
-                except ValueError as error:
-                    notices.append(f"{key}={raw[:40]} in {where} is ignored: it must be {error}.")
-        if refused:
-            notices.append(
-                f"{', '.join(refused)} in {where}: ignored, since a project may only set tuning. "
-                f"If you meant it, move it to {pi_dir / 'pi-memory.env'}."
-            )
-    values.setdefault("openai_api_key", plain_key)
-    return Settings(**values, pi_dir=pi_dir, notices=tuple(notices))
+def _combine(
+    sources: tuple[_Source, ...], folder: str, pi_dir: Path, problems: tuple[str, ...], blocked: str
+) -> Settings:
+    """Take each setting from the first source that has it."""
+    values: dict[str, Any] = {"agent_dir": folder} if folder else {}
+    notices = list(problems)
+    for source in sources:
+        faults = _take_values(source, values, notices, pi_dir)
+        for name, fault in faults:
+            if name == "agent_dir" and name not in values:
+                blocked = blocked or fault
+            elif name in _FAIL_CLOSED and name not in values and _FAIL_CLOSED[name][0] not in values:
+                closed, value = _FAIL_CLOSED[name]
+                values[closed] = value
+                shown = int(value) if isinstance(value, bool) else value
+                notices.append(f"{fault} Until then, {PREFIX}{closed.upper()} is {shown}.")
+            else:
+                notices.append(fault)
+    plain_keys = (
+        line.value for s in sources if s.trusted for line in s.lines if line.name == "OPENAI_API_KEY"
+    )
+    values.setdefault("openai_api_key", next(filter(None, plain_keys), ""))
+    if blocked:
+        blocked += " Memory is off until that is mended."
+        values |= {"helper_model": "off", "embedder": "local"}
+        notices.insert(0, blocked)
+    return Settings(**values, pi_dir=pi_dir, notices=tuple(notices), blocked=blocked)
+
+
+def _take_values(
+    source: _Source, values: dict[str, Any], notices: list[str], pi_dir: Path
+) -> list[tuple[str, str]]:
+    """Add a source's good values to those not set yet. Returns each faulty setting, and its fault."""
+    faults, refused = [], []
+    for key, raw, number in sorted(source.lines, key=lambda line: line.name):  # a name before its old one
+        name = key.removeprefix(PREFIX)
+        variable = VARIABLES.get(_OLD_NAMES.get(name, name)) if key.startswith(PREFIX) else None
+        where = f"{source.where}, line {number}" if number else source.where
+        if not variable:
+            # Other programs share the prefix, so only a likely slip of the hand is worth a notice.
+            for meant in (
+                difflib.get_close_matches(name, VARIABLES, 1, 0.85) if key != "OPENAI_API_KEY" else ()
+            ):
+                fault = f"{key} in {where} is not a setting. Did you mean {PREFIX}{meant}?"
+                faults.append((meant.lower() if source.trusted and meant != "AGENT_DIR" else "", fault))
+        elif not source.trusted and not variable.metadata.get("tuning"):
+            refused.append(key)
+        elif raw is None:
+            faults.append((variable.name, f"{where}: write the setting as {key}=value, in UTF-8."))
+        elif raw.strip() and variable.name not in values:
+            try:
+                values[variable.name] = _convert(variable, raw.strip())
+            except ValueError as error:
+                faults.append((variable.name, f"{key}={raw[:40]} in {where} is ignored: it must be {error}."))
+    if refused:
+        notices.append(
+            f"{', '.join(refused)} in {source.where}: ignored, since a project may only set tuning. "
+            f"If you meant it, move it to {pi_dir / 'pi-memory.env'}."
+        )
+    return faults
 
 
 def _convert(variable: Field[Any], raw: str) -> object:
+    """A variable's value from its text. Raises `ValueError`, whose message says what it must be."""
     choices = _SWITCHES if variable.type is bool else {c: c for c in variable.metadata.get("choices", ())}
     if choices:
         if raw.lower() not in choices:
             raise ValueError("one of " + ", ".join(choices))
         return choices[raw.lower()]
-    if variable.type is str:
-        return raw
+    if variable.name == "agent_dir":
+        # A relative path would put memory inside whichever repository is open.
+        if not os.path.isabs(os.path.expanduser(os.path.expandvars(raw))):
+            raise ValueError("an absolute path, or begin with ~ or with a variable that is set")
+        return os.path.expandvars(raw)
+    if variable.name == "helper_model" and "/" not in raw:
+        if raw.lower() not in _NO_HELPER:
+            raise ValueError("provider/id, or off")
+        return "off"
+    return raw if variable.type is str else _number(variable, raw)
+
+
+def _number(variable: Field[Any], raw: str) -> int | float:
+    """The number, clamped to the variable's range."""
     try:
         number = float(raw)
     except ValueError:

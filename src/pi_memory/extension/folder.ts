@@ -1,13 +1,12 @@
 // What the extension must do in the memory folder by itself, for when the sidecar cannot answer.
 import { createHash } from "node:crypto";
-import { appendFileSync, existsSync, mkdirSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
-import { dirname, join, resolve } from "node:path";
-import { parseEnv } from "node:util";
+import { dirname, join } from "node:path";
+import { expand, isNotOff, setting } from "./settings.ts";
 
 export type Cap = { text: string; seen: Record<string, string>; missed?: boolean };
 
-const expand = (path: string) => resolve(path.replace(/^~(?=$|[\\/])/, homedir));
 export const read = (path: string) => (statSync(path, { throwIfNoEntry: false })?.isFile() ? readFileSync(path, "utf8") : "");
 
 export function readJson(path: string): any {
@@ -18,36 +17,32 @@ export function readJson(path: string): any {
   }
 }
 
-/** A setting from the sources that are the user's own. A project's .env is the sidecar's to judge. */
-export function setting(name: string): string | undefined {
-  const key = `PI_MEMORY_${name}`;
-  if (process.env[key]?.trim()) return process.env[key].trim();
-  const agentFiles = [process.env.PI_CODING_AGENT_DIR, "~/.pi/agent"].map((dir) => dir && join(dir, "pi-memory.env"));
-  for (const file of [process.env.PI_MEMORY_ENV_FILE, ...agentFiles]) {
-    try {
-      const pairs = Object.entries(parseEnv(file ? read(expand(file)).replace(/^\uFEFF/, "") : ""));
-      const value = pairs.findLast(([found]) => found.toUpperCase() === key)?.[1]?.trim();
-      if (value) return value;
-    } catch {
-      // The sidecar names a file that cannot be read.
-    }
-  }
-}
-
-export const isOn = (name: string) => /^(1|true|yes|on)$/i.test(setting(name) ?? "");
-export const memoryFolder = () => expand(setting("AGENT_DIR") ?? "~/.pi/pi-memory-data");
-
-/** The cap that Python last rendered for this project, if the same repo is still there; else the global one. */
-export function renderedCap(folder: string, cwd: string, subagent: boolean): Cap {
+/** The id that Python gave this folder's project: "global" at home, and none unless the same repo is still there. */
+function projectId(folder: string, cwd: string): string | undefined {
   const here = existsSync(cwd) ? realpathSync(cwd) : cwd;
+  if (here === homedir()) return "global";
   const isRepo = (dir: string) => dir !== homedir() && existsSync(join(dir, ".git"));
   let root = here;
   while (!isRepo(root) && root !== dirname(root)) root = dirname(root);
   const visit = readJson(join(folder, "local", "projects.json"))?.[isRepo(root) ? root : here];
   const same = visit?.config ? createHash("sha256").update(read(visit.config)).digest("hex") === visit.config_digest : !isRepo(root);
-  const caps = (name: string) => readJson(join(folder, "local", "caps", `${name}.json`));
-  const found = (visit && same && caps(visit.id)) || caps("global");
+  return same ? visit?.id : undefined;
+}
+
+/** Whether `pi-memory off` holds here. "maybe": it holds for some project, and only Python knows which this is. */
+export function isProjectOff(folder: string, cwd: string): boolean | "maybe" {
+  const markers = join(folder, "local", "off");
+  const off = existsSync(markers) ? readdirSync(markers) : [];
+  if (!off.length) return false;
+  const id = projectId(folder, cwd);
+  return id ? off.includes(id) : "maybe";
+}
+
+/** The cap that Python last rendered for this project; else the global one. */
+export function renderedCap(folder: string, cwd: string, subagent: boolean): Cap {
   if (Number(setting("CAP_CHARS")) === 0) return { text: "", seen: {} };
+  const caps = (name?: string) => name && readJson(join(folder, "local", "caps", `${name}.json`));
+  const found = caps(projectId(folder, cwd)) || caps("global");
   return { text: "", seen: {}, ...found?.[subagent ? "subagent" : "root"], missed: true };
 }
 
@@ -62,7 +57,7 @@ function helperVariables(): Record<string, string> {
 
 /** Queue a session for the drain. */
 export function queueSession(folder: string, session: object): void {
-  const own = { env: helperVariables(), helper: setting("HELPER_MODEL"), review: isOn("REVIEW"), scope: setting("SCOPE")?.toLowerCase() };
+  const own = { env: helperVariables(), helper: setting("HELPER_MODEL"), review: isNotOff("REVIEW"), scope: setting("SCOPE")?.toLowerCase() };
   const line = JSON.stringify({ ...session, ...own, reason: "settled", enqueuedAt: new Date().toISOString() });
   try {
     mkdirSync(folder, { recursive: true, mode: 0o700 });

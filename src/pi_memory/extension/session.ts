@@ -2,10 +2,13 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { answer, notify, textOf } from "./calls.ts";
 import { compactWithExport, OURS } from "./compaction.ts";
-import { type Cap, isOn, memoryFolder, queueSession, readJson, renderedCap, setting } from "./folder.ts";
+import { type Cap, isProjectOff, queueSession, readJson, renderedCap } from "./folder.ts";
+import { isNotOff, isOn, memoryFolder, setting, whyBlocked } from "./settings.ts";
 import { beside, type Frame, Refusal, Sidecar } from "./sidecar.ts";
+import { choose, recordSwitch, resumeChoice, wasEverOff } from "./switch.ts";
 
 const CAP = "pi-memory-cap";
+const TYPED = "pi-memory-typed";
 const LATE_TURNS = 3;
 const MAX_TEXT = 1_000_000;
 const TOOL_MS = 20_000;
@@ -14,7 +17,7 @@ const DIALOG_MS = 86_400_000;
 const COMMANDS = {
   remember: "Save a fact: [section] [--global|--project] text",
   forget: "Find an entry by its words, and forget it",
-  memory: "Browse memory, or: search, review, undo, history, why",
+  memory: "Browse memory, or: search, review, undo, history, why, off, on",
   "memory-status": "Show the state of memory: [refresh|expand|collapse|hide]",
   topics: "List, switch and edit work topics: [text|tag:x]",
   "topics-config": "Set how topics are tracked",
@@ -23,6 +26,7 @@ const COMMANDS = {
 export function attach(pi: ExtensionAPI, python?: string): void {
   const subagent = (process.env.PI_MEMORY_ROOT_PID ??= String(process.pid)) !== String(process.pid);
   const folder = memoryFolder();
+  const blockedAtStart = whyBlocked(); // then `folder` may be the wrong one, until a reload
   const ended = new AbortController();
   const sidecar = new Sidecar(folder, python, (call) => answer(current, call, ended.signal));
   const told = new Set<string>();
@@ -32,6 +36,8 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   let unsaved: Frame[] = []; // marks of what was injected but is not in the session yet
   let started: Promise<unknown> | undefined;
   let running = false;
+  let off = false; // as of the latest prompt
+  let undoChoice = () => {};
   let late = 0;
   let prompt = "";
   let reply = "";
@@ -54,10 +60,25 @@ export function attach(pi: ExtensionAPI, python?: string): void {
       environment: process.env,
       cwd,
       subagent,
+      ephemeral: process.env.PI_MEMORY_ROOT_EPHEMERAL === "1",
       calls: true,
       dialogs: ctx.hasUI,
     };
   }
+
+  /** Find out whether memory is off, as far as can be told without the sidecar, and have the status line say so. */
+  function checkOff(ctx: ExtensionContext): boolean {
+    current = ctx;
+    const blocked = blockedAtStart ?? whyBlocked();
+    if (blocked) tell(blocked);
+    const was = off;
+    off = Boolean(blocked) || isNotOff("OFF") || isProjectOff(folder, ctx.cwd) === true;
+    if (off || was) ctx.ui.setStatus(OURS, off ? "memory off" : undefined);
+    return off;
+  }
+
+  /** For an event that needs the sidecar's answer: without one, a project that may be off counts as off. */
+  const offByAnswer = (ctx: ExtensionContext, result?: Frame) => (off = result ? Boolean(result.off) : isProjectOff(folder, ctx.cwd) !== false);
 
   /** Python needs the session's commands only to tell one from a path at the start of a prompt. */
   const commands = () => (prompt.startsWith("/") ? pi.getCommands().map((command) => command.name) : []);
@@ -90,7 +111,9 @@ export function attach(pi: ExtensionAPI, python?: string): void {
       if (entry.type === "compaction" && !answered && !running) break;
       answered ||= entry.type === "message" && entry.message.role === "assistant";
     }
-    const cap = (await attempt(ctx, { type: "cap" }, deadline - Date.now()))?.cap ?? renderedCap(folder, ctx.cwd, subagent);
+    const result = await attempt(ctx, { type: "cap" }, deadline - Date.now());
+    if (offByAnswer(ctx, result)) return { text: "", seen: {} };
+    const cap = result?.cap ?? renderedCap(folder, ctx.cwd, subagent);
     pi.appendEntry(CAP, cap);
     return cap;
   }
@@ -110,21 +133,27 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   pi.on("turn_start", () => void (unsaved = []));
 
   pi.on("session_start", (_, ctx) => {
-    current = ctx;
-    if (/^(0|false|no|off)$/i.test(setting("WARM_SIDECAR") ?? "")) return;
+    // A subagent has no session file either, so it goes by its root's.
+    if (!subagent) process.env.PI_MEMORY_ROOT_EPHEMERAL = ctx.sessionManager.getSessionFile() ? "0" : "1";
+    undoChoice = resumeChoice(ctx);
+    if (checkOff(ctx) || /^(0|false|no|off)$/i.test(setting("WARM_SIDECAR") ?? "")) return;
     start(ctx);
     // After an idle exit, the model loads again while the user is still typing.
-    if (ctx.mode === "tui") ctx.ui.onTerminalInput(() => void sidecar.open().catch(() => {}));
+    if (ctx.mode === "tui") ctx.ui.onTerminalInput(() => void (off || sidecar.open().catch(() => {})));
   });
 
   pi.on("input", async (event, ctx) => {
     const began = Date.now();
     deadline = began + budget;
-    start(ctx);
-    if (subagent) return;
-    prompt = event.text.length > MAX_TEXT ? `${event.text.slice(0, MAX_TEXT / 2)}\n${event.text.slice(-MAX_TEXT / 2)}` : event.text;
+    if (!checkOff(ctx)) start(ctx);
+    if (off || subagent) return recordSwitch(pi, ctx, off);
+    const typed = typedAfterPipe(event.text, ctx);
+    prompt = typed ?? (event.text.length > MAX_TEXT ? `${event.text.slice(0, MAX_TEXT / 2)}\n${event.text.slice(-MAX_TEXT / 2)}` : event.text);
     const frame = { type: "preflight", prompt, commands: commands(), ...(await context(ctx)) };
     const result = await attempt(ctx, frame, deadline - Date.now(), { signal: ctx.signal });
+    recordSwitch(pi, ctx, offByAnswer(ctx, result));
+    if (off) return void (prompt = "");
+    if (typed) pi.appendEntry(TYPED, { text: typed });
     late = result ? 0 : late + 1;
     if (late === LATE_TURNS && sidecar.connected) tell(`the sidecar does not answer, so recall is off. End its process (${sidecar.pid()}); a new one will start.`);
     if (result?.cap) pi.appendEntry(CAP, result.cap);
@@ -141,13 +170,14 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   });
 
   pi.on("before_agent_start", async (event, ctx) => {
+    if (off) return;
     deadline = Math.max(deadline, Date.now() + 100);
     const { text } = await frozenCap(ctx);
     if (text) event.systemPromptOptions.sections.private_memory = text;
   });
 
   pi.on("tool_result", async (event, ctx) => {
-    if (!event.isError || subagent || event.parentToolCallId || event.toolName.startsWith("memory_")) return;
+    if (!event.isError || off || subagent || event.parentToolCallId || event.toolName.startsWith("memory_")) return;
     deadline = Date.now() + budget;
     const frame = { type: "failure", output: textOf(event.content).slice(-MAX_TEXT), ...(await context(ctx)) };
     const result = await attempt(ctx, frame, deadline - Date.now(), { signal: ctx.signal });
@@ -169,6 +199,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
     const { session_file: sessionFile, model } = about(ctx);
     const queue = () => sessionFile && queueSession(folder, { sessionFile, model, isSubagent: subagent });
     prompt = reply = "";
+    if (off) return;
     // Pi may be gone before the sidecar is up, and a one-shot run is about to be: there the frame is waited for.
     const wait = !sidecar.connected && !ctx.hasUI;
     if (!sidecar.connected) queue();
@@ -176,9 +207,11 @@ export function attach(pi: ExtensionAPI, python?: string): void {
     if (wait) await settled;
   });
 
-  pi.on("session_before_compact", (event, ctx) =>
-    compactWithExport(event, ctx, (frame, ms) => ask(ctx, frame, ms, { signal: event.signal })).then((compaction) => ({ compaction }), () => undefined),
-  );
+  pi.on("session_before_compact", (event, ctx) => {
+    // An export could hold what was said while memory was off. The drain can leave that out.
+    if (off || wasEverOff(ctx)) return;
+    return compactWithExport(event, ctx, (frame, ms) => ask(ctx, frame, ms, { signal: event.signal })).then((compaction) => ({ compaction }), () => undefined);
+  });
 
   pi.on("session_compact", ({ compactionEntry: { id, details } }, ctx) => {
     const text = (details as Frame | undefined)?.memoryExport;
@@ -188,12 +221,23 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   pi.on("session_shutdown", (event, ctx) => {
     sidecar.close({ ...about(ctx), type: "shutdown", reason: event.reason });
     ended.abort();
+    undoChoice();
   });
+
+  function switchSession(ctx: ExtensionContext, choice: "on" | "off"): void {
+    choose(choice);
+    recordSwitch(pi, ctx, checkOff(ctx), choice);
+    if (choice === "off") notify(ctx, "Memory is off for this session: from here on nothing is given or kept. /memory on ends that.");
+    else notify(ctx, off ? "Memory is still off here. `pi-memory status` says why." : "Memory is on.");
+  }
 
   for (const [name, description] of Object.entries(COMMANDS)) {
     pi.registerCommand(name, {
       description,
       async handler(args, ctx) {
+        const choice = name === "memory" && args.trim().toLowerCase();
+        if (choice === "on" || choice === "off") return switchSession(ctx, choice);
+        if (blockedAtStart) return notify(ctx, `/${name}: ${blockedAtStart}`, "error");
         const slow = setTimeout(() => tell("waiting for the sidecar, which installs what it needs the first time. Your command will follow."), 3000);
         try {
           await ask(ctx, { type: "ping" }, START_MS).finally(() => clearTimeout(slow));
@@ -215,9 +259,17 @@ export function attach(pi: ExtensionAPI, python?: string): void {
       description: tool.description,
       parameters: tool.parameters,
       async execute(_id, args, signal, _update, ctx) {
+        if (off) throw new Error("Memory is off, so nothing can be looked up or saved.");
         const result = await ask(ctx, { type: "tool", name, args }, TOOL_MS, { signal });
         return { content: [{ type: "text", text: result.message }], details: { [OURS]: result.marks } };
       },
     });
   }
+}
+
+/** In `cat log | pi -p "explain"`, Pi joins the piped text and the argument. Only the argument is the user's words. */
+function typedAfterPipe(text: string, ctx: ExtensionContext): string | undefined {
+  const isPrompt = (argument: string) => !argument.startsWith("-") && text.endsWith(argument);
+  const typed = ctx.hasUI || process.stdin.isTTY ? undefined : process.argv.slice(2).findLast(isPrompt);
+  return typed && !process.argv.includes(text) ? typed : undefined;
 }

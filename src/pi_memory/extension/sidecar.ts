@@ -6,7 +6,8 @@ import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { read, readJson, setting } from "./folder.ts";
+import { read, readJson } from "./folder.ts";
+import { setting } from "./settings.ts";
 
 export type Frame = Record<string, any>;
 export const beside = (path: string) => fileURLToPath(new URL(path, import.meta.url));
@@ -125,7 +126,7 @@ export class Sidecar {
   private async start(pipes: boolean): Promise<ChildProcess> {
     const serve = ["serve", "--agent-dir", this.folder, ...(pipes ? ["--stdio"] : [])];
     const args = this.python ? ["-P", "-m", "pi_memory", ...serve] : [beside("../../../bin/pi-memory"), ...serve];
-    const { PI_SESSION_ID, PI_MEMORY_ROOT_PID, ...env } = process.env;
+    const { PI_SESSION_ID, PI_MEMORY_ROOT_PID, PI_MEMORY_OFF, ...env } = process.env;
     env.PI_MEMORY_STARTED_BY_SESSION = "1";
     if (env.PI_MEMORY_ENV_FILE && !env.PI_MEMORY_ENV_FILE.startsWith("~")) env.PI_MEMORY_ENV_FILE = resolve(env.PI_MEMORY_ENV_FILE);
     for (const python of this.python ? [this.python] : WINDOWS ? ["py", "python"] : ["python3", "python"]) {
