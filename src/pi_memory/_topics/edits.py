@@ -15,7 +15,7 @@ DECISION_CHARS = 200
 NOTE_CHARS = 500
 """Of an outcome, of where the work stands, and of the opening prompt."""
 _REFERENCES = frozenset(
-    {"id", "type", "status", "links", "derivedFrom", "mergedFrom", "project", "project_id"}
+    {"id", "type", "status", "links", "derivedFrom", "mergedFrom", "project", "project_id", "stints"}
 )
 
 

@@ -47,6 +47,18 @@ class Source(_Record, frozen=True, kw_only=True):
     """The name of that prompt's session."""
 
 
+class Stint(_Record, frozen=True, kw_only=True):
+    """One session's work on a topic."""
+
+    session: str = ""
+    turns: str = ""
+    """Which of the session's prompts, counted from 1: "1-4,7"."""
+    since: int = 0
+    """When the first of them came, in milliseconds since the epoch."""
+    until: int = 0
+    """When the last was answered."""
+
+
 class Topic(_Record, frozen=True, kw_only=True):
     """One piece of work."""
 
@@ -72,6 +84,8 @@ class Topic(_Record, frozen=True, kw_only=True):
     """Where the work stands."""
     outcome: str = ""
     source: Source = msgspec.field(default_factory=Source)
+    stints: tuple[Stint, ...] = ()
+    """The sessions that worked on it, the latest last. Older ledgers have none."""
     user_title: bool = False
     """The user chose the title, so no model may change it."""
 
@@ -129,6 +143,7 @@ def topic_from(row: object) -> Topic:
             first_session=_get(source, "firstSession", ""),
             extra=_unknown(source, Source),
         ),
+        stints=tuple(_stint_from(item) for item in _items(row, "stints") if isinstance(item, Mapping)),
         user_title=_get(row, "userTitle", False),
         extra=_unknown(row, Topic),
     )
@@ -158,6 +173,16 @@ def _decision_from(item: object) -> Decision | None:
     if isinstance(item, Mapping):
         return Decision(at=_time(item, "at"), text=_get(item, "text", ""), extra=_unknown(item, Decision))
     return Decision(text=item) if isinstance(item, str) else None
+
+
+def _stint_from(row: Mapping[str, Any]) -> Stint:
+    return Stint(
+        session=_get(row, "session", ""),
+        turns=_get(row, "turns", ""),
+        since=_time(row, "since"),
+        until=_time(row, "until"),
+        extra=_unknown(row, Stint),
+    )
 
 
 def _get(row: Mapping[str, Any], key: str, default: T) -> T:
