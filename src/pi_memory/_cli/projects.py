@@ -13,7 +13,7 @@ from pi_memory._wording.entries import count
 @pass_run
 def adopt_command(run: Invocation, project: str, decline: bool) -> None:
     """Bring along the memory that this project had under another path or remote."""
-    run.quiet = True
+    run.checked = False
     if decline:
         other = adopt.decline(run.services, run.caller, project)
         return run.show(other, f"The memory of {other.id} stays apart, and is no longer offered here.")
