@@ -181,7 +181,7 @@ def test_clones_of_a_template_never_see_each_other_even_if_they_adopt_it(home, h
     for name in "abc":
         here.cwd = clone = repo(home / name, OLD)
         here("init"), here("remember", "of the template")
-        git(clone, "remote", "set-url", "origin", f"git@example.invalid:{name}")
+        git(clone, "remote", "set-url", "origin", f"git@example.invalid:shop-{name}")
         here("remember", f"{name} before")
         assert seen(here, clone) == [f"{name} before"]
         (command,) = offered(here, clone)
@@ -192,7 +192,7 @@ def test_clones_of_a_template_never_see_each_other_even_if_they_adopt_it(home, h
         assert seen(here, home / name) == [f"{name} after", f"{name} before", "of the template"]
     assert seen(here, home / "c") == ["c after", "c before"]
     assert seen(here, repo(home / "d", OLD)) == ["of the template"]
-    here.cwd = repo(home / "a2", "git@example.invalid:a")
+    here.cwd = repo(home / "a2", "git@example.invalid:shop-a")
     here("remember", "in another clone of a")
     assert "in another clone of a" not in seen(here, home / "b")
 
