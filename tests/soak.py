@@ -2,7 +2,9 @@
 
     python tests/soak.py --kills 1000 --embedder local
 
-It fails if an acknowledged write is lost or doubled, or a turn does not reach the model. Linux only.
+A second folder syncs with the first. Editors on both save old copies of files, and the clock of the soak's
+own processes jumps. It fails if an acknowledged write or any hand edit is lost, if purged text comes back,
+if history is out of order, or if a turn does not reach the model. Linux only.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import itertools
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -26,7 +29,8 @@ from pi_memory import Memory
 from pi_memory._workspace import address
 from pi_memory._workspace.folder import Folder
 
-from support.harness import MockLLM, Reply, Sandbox
+from support.harness import MockLLM, Reply, Sandbox, files_holding, git
+from support.history import Clock
 
 # The size limit fails a write half way, as a full disk does.
 WRITER = """
@@ -43,20 +47,30 @@ for n in itertools.count():
     print("acknowledged", f"{name} says {n}.0", flush=True)
 """
 PR_CAPBSET_DROP, CAP_DAC_OVERRIDE = 24, 1
+SAID = re.compile(r"(?:writer \d+|a hand|session|doomed) says \d+\.0")
 
 
 class Soak:
     def __init__(self, box, seed):
         self.box, self.folder, self.rng = box, Folder(box.folder), random.Random(seed)
         self.acknowledged, self.counts, self.waits = [], Counter(), [0]
+        self.roots, self.remote = (box.folder, box.home / "second machine"), box.home / "remote.git"
+        self.clock = Clock(box.home / "clock")
+        box.env |= self.clock.env()
+        self.typed, self.doomed, self.purged, self.came_back = set(), [], [], []
+        self.put_back = set()
+        """Lines that an editor saved into a file which they had left, and that may so be there twice."""
         self.processes = {}
         self.numbers = itertools.count()
         self.over = threading.Event()
 
+    def env(self, role):
+        return {"PI_MEMORY_AGENT_DIR": str(self.roots[role.endswith("there")])}
+
     def start(self, role, *command):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
         process = subprocess.Popen(
-            [sys.executable, *command], cwd=self.box.project, env=self.box.env, **options
+            [sys.executable, *command], cwd=self.box.project, env=self.box.env | self.env(role), **options
         )
         self.processes[role] = process
         if self.over.is_set():
@@ -89,22 +103,47 @@ class Soak:
             except (TimeoutError, BrokenPipeError, ValueError):
                 assert pi.process.wait(5) == -signal.SIGKILL, "a turn was blocked"
 
-    def hand(self, _):
-        """An editor takes no lock, and can lose the race with a rename. Its line counts once it stands."""
+    def sync(self, role):
+        self.counts["syncs"] += bool(self.start(role, "-m", "pi_memory", "sync", "--json"))
+
+    def hand(self, role):
+        """An editor, which takes no lock and writes in place. Every save counts, whatever it raced with."""
         time.sleep(0.3)
-        text, path = f"a hand says {next(self.numbers)}.0", self.folder.root / "MEMORY.md"
-        with suppress(PermissionError):
-            with path.open("a") as file:
-                file.write(f"* {text}\n")
-            with self.folder.lock(timeout=120):
-                stood = any(text in each.read_text() for each in self.folder.root.glob("*.md"))
-            self.acknowledged += [text] * stood
-            self.counts["hand edits that raced a rename"] += not stood
+        root, text = self.roots[role.endswith("there")], f"a hand says {next(self.numbers)}.0"
+        kind = self.rng.choice(["new line", "new line", "rewording", "old copy"])
+        try:
+            path = max(root.glob("*.md"), key=os.path.getmtime)
+            buffer = path.read_text()
+            time.sleep(self.rng.uniform(1, 6) if kind == "old copy" else 0)
+            self.put_back |= set(SAID.findall(buffer)) - set(SAID.findall(path.read_text()))
+        except FileNotFoundError:  # an overflow file that has just been emptied
+            return
+        own = [said for said in SAID.findall(buffer) if said in self.typed]
+        if kind == "rewording" and own:
+            self.typed.discard(old := self.rng.choice(own))
+            path.write_text(buffer.replace(old, text))
+        else:
+            path.write_text(f"{buffer}* {text}\n")
+        self.typed.add(text)
+        self.counts.update(["hand edits", f"hand edits: {kind}"])
+
+    def purger(self, role):
+        """Purges a fact once it has had time to reach the other machine and the editors' buffers."""
+        if (
+            done := self.box.cli("remember", f"doomed says {next(self.numbers)}.0", "--global", "--json")
+        ).stdout:
+            self.doomed.append(json.loads(done.stdout))
+        if len(self.doomed) > 3:
+            entry = self.doomed.pop(0)
+            if self.box.cli("forget", entry["id"], "--purge").returncode == 0:
+                self.purged.append(entry["text"])
+        listed = self.box.cli("list").stdout
+        self.came_back += [text for text in self.purged if text in listed]
 
     def kill(self):
-        role = self.rng.choices(
-            ["one", "two", "maintenance", "session", "sidecar", "worker"], [8, 8, 3, 1, 2, 1]
-        )[0]
+        weights = {"one": 8, "two": 8, "there": 4, "sync": 2, "sync there": 2, "maintenance": 3}
+        weights |= {"session": 1, "sidecar": 2, "worker": 1}
+        [role] = self.rng.choices(list(weights), list(weights.values()))
         if role in self.processes:
             alive = self.processes[role].poll() is None
             self.processes[role].kill()
@@ -119,14 +158,16 @@ class Soak:
         return None
 
     def damage(self):
-        kind, folder = self.rng.choice(["index", "ledger", "history tail", "read-only"]), self.folder
+        kind, folder = self.rng.choice(["index", "ledger", "history tail", "read-only", "clock"]), self.folder
         self.counts[f"faults: {kind}"] += 1
         if kind == "index":
             with open(os.open(folder.index, os.O_WRONLY | os.O_CREAT), "wb") as file:
                 file.seek(self.rng.choice([0, 8192]))
                 file.write(self.rng.randbytes(5000))
+        elif kind == "clock":
+            self.clock.set(self.rng.randrange(-86_400, 86_400))
         elif kind == "history tail":
-            with folder.lock(timeout=120), (folder.history / f"{folder.device}.jsonl").open("ab") as file:
+            with folder.lock(timeout=120), max(folder.history.glob(f"{folder.device}*")).open("ab") as file:
                 file.write(b'{"id":"torn\xe8')
         elif kind == "read-only":
             folder.root.chmod(0o500)
@@ -147,7 +188,11 @@ class Soak:
                 act(role)
 
         roles = {"one": self.writer, "two": self.writer, "maintenance": self.maintenance}
-        roles |= {"session": self.session, "hand": self.hand}
+        roles |= {"session": self.session, "hand": self.hand, "purger": self.purger, "sync": self.sync}
+        roles |= {"there": self.writer, "hand there": self.hand, "sync there": self.sync}
+        git(self.box.home, "init", "--quiet", "--bare", self.remote)
+        for role in ("sync", "sync there"):
+            self.box.json("sync", "init", self.remote, env=self.env(role))
         with ThreadPoolExecutor(len(roles)) as pool:
             running = [pool.submit(repeat, *item) for item in roles.items()]
             try:
@@ -172,24 +217,45 @@ class Soak:
         expected = [job["message"] for job in status["failed_jobs"] if "That is a bug" not in job["message"]]
         return [problem for problem in status["problems"] if not problem.endswith(tuple(expected))]
 
+    def undo_old_copies(self):
+        """Do as the notices advise: take back each save that removed entries. Then sync both machines."""
+        for role in ("sync", "sync there", "sync"):
+            self.box.json("sync", "--force", env=self.env(role))
+        with Memory(self.box.folder, self.box.project) as memory:
+            removals = [
+                change for change in memory.history() if (change.who, change.op) == ("hand", "remove")
+            ]
+            self.counts["entries that old copies removed"] = len(removals)
+            for step in dict.fromkeys(change.step for change in reversed(removals)):
+                memory.undo(step)
+        for role in ("sync", "sync there", "sync"):
+            self.box.json("sync", env=self.env(role))
+
     def check(self):
         self.box.cli("stop")
+        self.undo_old_copies()
         # A move between files that is killed half way leaves two copies, and the next consolidation one.
         assert self.box.cli("consolidate", "--force", env={"PI_MEMORY_HELPER_MODEL": "off"}).returncode == 0
         with Memory(self.box.folder, self.box.project) as memory:
             stored = Counter(entry.text for entry in memory.entries())
-            on_record = {
-                change.after["text"]
-                for change in memory.history()
-                if change.op == "add" and change.kind == "entry"
-            }
+            saves = [c.after["text"] for c in memory.history() if (c.op, c.why) == ("add", "remember")]
+        there, by_writer = set(self.box.texts(env=self.env("there"))), {}
+        for text in filter(lambda text: text.startswith("writer"), saves):
+            by_writer.setdefault(text.split()[1], []).append(float(text.split()[-1]))
+        on_remote = git(self.remote, "grep", "-h", "-e", "says", "HEAD")
+        self.counts |= {"purges": len(self.purged)}
+        self.counts["put back twice by an editor"] = sum(stored[text] > 1 for text in self.put_back)
         return {
-            "lost": [text for text in self.acknowledged if text not in stored],
-            "doubled": [text for text, count in stored.items() if count > 1],
-            "not in history": [
-                text for text in self.acknowledged if text not in on_record and "hand" not in text
+            "lost": [text for text in self.acknowledged if text not in stored or text not in there],
+            "hand edits lost": [text for text in self.typed if text not in stored or text not in there],
+            "doubled": [text for text, count in stored.items() if count > 1 and text not in self.put_back],
+            "not in history": sorted(set(self.acknowledged) - set(saves)),
+            "out of order": [writer for writer, numbers in by_writer.items() if numbers != sorted(numbers)],
+            "purged and back": self.came_back
+            + [
+                t for t in self.purged if t in on_remote or any(files_holding(root, t) for root in self.roots)
             ],
-            "problems": self.lasting_problems(),
+            "problems": self.box.json("status")["problems"],
         }
 
 

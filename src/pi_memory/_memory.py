@@ -1,6 +1,7 @@
 """`Memory`: the public Python API. Each method calls one verb of `_actions`."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -44,7 +45,7 @@ class Memory:
     def remember_many(
         self, texts: Iterable[str], *, section: str | None = None, scope: str | None = None
     ) -> list[Entry]:
-        """Save many facts in one step: all of them or, if one is refused, none."""
+        """Save many facts in one step: all of them or, if one is refused or must wait for review, none."""
         if isinstance(texts, str):
             raise TypeError("remember_many takes a list of texts; for one text, use remember")
         outcomes = entries.remember_many(
@@ -68,9 +69,15 @@ class Memory:
         return _entry_of(outcome)
 
     def forget(self, entry_id: str, *, purge: bool = False) -> Entry:
-        """Remove an entry, and keep it from being learned again. A purge also erases it from history."""
+        """Remove an entry, and keep it from being learned again.
+
+        A purge also erases it from history, and warns of any file in the folder that still has its words.
+        """
         if purge:
-            return purging.purge(self._services, self._caller, entry_id)
+            purged = purging.purge(self._services, self._caller, entry_id)
+            if purged.still_in:
+                warnings.warn(purged.warning, stacklevel=2)
+            return purged.entry
         return _entry_of(entries.forget(self._services, self._caller, entry_id))
 
     def undo(self, step: str | None = None) -> list[Change]:

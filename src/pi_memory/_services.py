@@ -103,7 +103,7 @@ class Services:
         self.log = logger_for(self.folder)
         self.state = State(self.folder)
         self.jobs = Jobs(self.folder, self.state)
-        self.store = Store(self.folder)
+        self.store = Store(self.folder, self.state)
         self.projects = Projects(self.folder)
         self.review = Review(self.store)
         self.caps = Caps(self.store)

@@ -13,3 +13,4 @@ def test_no_acknowledged_write_is_lost_and_no_turn_is_blocked():
     assert done.returncode == 0, done.stdout + done.stderr
     figures = json.loads(done.stdout)
     assert figures["acknowledged"] and figures["turns"] and figures["lost"] == []
+    assert figures["hand edits"] and figures["syncs"]

@@ -34,8 +34,8 @@ class InProcessTracker:
         projects = Projects(self._folder)
         self.project = projects.find(sandbox.project)
         self.log = sandbox.agent_dir / "topic-memory.log"
-        self.ledger = Ledger(self._folder, History(self._folder), projects, sandbox.agent_dir)
         self._state = State(self._folder)
+        self.ledger = Ledger(self._folder, History(self._folder, self._state), projects, sandbox.agent_dir)
         self.topics = Topics(
             self.ledger, self._embedder, self.log, self._state, Jobs(self._folder, self._state)
         )

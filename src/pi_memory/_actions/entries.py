@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from pi_memory._actions.caps import try_save_caps
+from pi_memory._actions.hand_edits import look_for_hand_edits
 from pi_memory._entries import gate
 from pi_memory._entries.model import SECTIONS, Entry, Section, new_id, now, section_named
 from pi_memory._entries.review import Outcome, scope_for
@@ -37,11 +38,21 @@ def remember(
 def remember_many(
     services: Services, caller: Caller, texts: Iterable[str], *, section: str | None, scope: str | None
 ) -> list[Outcome]:
-    """Save facts as one step. If the gate refuses one of them, none is saved."""
+    """Save facts as one step: all of them, or none.
+
+    If one of several must wait for review, it is queued and this raises. If one is refused, none is queued.
+    """
     chosen = parse_section(section)
     target = parse_scope(caller, scope, chosen)
-    with writing(services, caller, "remember") as step:
+    with writing(services, caller, "remember") as step, services.review.all_or_nothing():
         outcomes = [_put(services, caller, step, text, chosen, target, None) for text in texts]
+        if held := [outcome for outcome in outcomes if outcome.status == "review"]:
+            step.discard()
+    if held and len(held) < len(outcomes):
+        raise PiMemoryError(
+            f"{brief(held[0].entry.text, 40)!r} waits for the user's review, since {held[0].reason}. "
+            "So none of the others was saved: save them without it."
+        )
     return _as_stored(services, outcomes)
 
 
@@ -61,16 +72,13 @@ def edit(
         chosen = parse_section(section, old.section)
         target = parse_scope(caller, scope, chosen) if scope else old.project_id
         done = old.done if done is None else done
-        if text is not None:
-            outcome = _put(services, caller, step, text, chosen, target, old, done=done)
-        elif caller.settings.review and not caller.is_user:
-            raise PiMemoryError("PI_MEMORY_REVIEW is on, so only the user can move or tick off an entry.")
+        new = replace(old, section=chosen, project_id=target, done=done)
+        if text is None:
+            outcome = _move_or_tick(caller, step, old, new)
         else:
-            new = replace(old, section=chosen, project_id=target, done=done)
-            # A typed bullet's id comes of its scope and text, so it needs a comment if either is to change.
-            if old.typed and new != old and (target != old.project_id or mask(old.text) != old.text):
-                new = replace(new, typed=False, user=True)
-            outcome = Outcome("repeat", old) if new == old else Outcome("saved", step.replace(old, new))
+            outcome = _put(services, caller, step, text, chosen, target, old, done=done)
+            if outcome.status == "repeat" and outcome.entry == old != new:  # the words are as they were
+                outcome = _move_or_tick(caller, step, old, new)
     return _as_stored(services, [outcome])[0]
 
 
@@ -102,6 +110,7 @@ def forget(services: Services, caller: Caller, entry_id: str) -> Outcome:
 def list_entries(services: Services, caller: Caller, *, everywhere: bool = False) -> list[Entry]:
     """The global entries and this project's, or every project's. Refuses if a file cannot be read."""
     scopes = visible_scopes(services, caller) if everywhere else caller.scopes
+    look_for_hand_edits(services, scopes)
     if problems := services.store.problems(scopes):
         raise PiMemoryError(problems[0])
     return services.store.entries(scopes)
@@ -175,6 +184,18 @@ def parse_scope(caller: Caller, name: str | None, section: Section) -> str:
     return caller.project.id
 
 
+def _move_or_tick(caller: Caller, step: Step, old: Entry, new: Entry) -> Outcome:
+    """Change anything of an entry but its text."""
+    if caller.settings.review and not caller.is_user:
+        raise PiMemoryError("PI_MEMORY_REVIEW is on, so only the user can move or tick off an entry.")
+    if new == old:
+        return Outcome("repeat", old)
+    # A typed bullet's id comes of its scope and text, so it needs a comment if either is to change.
+    if old.typed and (new.project_id != old.project_id or mask(old.text) != old.text):
+        new = replace(new, typed=False, user=True)
+    return Outcome("saved", step.replace(old, new))
+
+
 def _put(
     services: Services,
     caller: Caller,
@@ -190,7 +211,15 @@ def _put(
         gate.refuse_tool_call_tags(text)
         context = old.context if old else ""
         offered = services.review.offer(
-            step, text, section, scope, caller.project, caller.settings, replaces=old, context=context
+            step,
+            text,
+            section,
+            scope,
+            caller.project,
+            caller.settings,
+            replaces=old,
+            context=context,
+            done=done,
         )
         if offered.status == "forgotten":
             raise PiMemoryError("Not saved: the user had this forgotten. Only they can save it again.")

@@ -1,6 +1,8 @@
 """The verb `purge`: forget an entry, and erase its words from every file that we keep."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -8,44 +10,104 @@ from pi_memory._actions.caps import save_caps
 from pi_memory._actions.entries import find, writing
 from pi_memory._actions.undo import history
 from pi_memory._actions.why import erase_traces
-from pi_memory._entries.history import PURGED, Change, restore, tombstone, without
+from pi_memory._entries.gate import repeat_key
+from pi_memory._entries.history import PURGED, Change, tombstone, versions, without
+from pi_memory._entries.leftovers import clear_leftovers
 from pi_memory._entries.model import Entry
+from pi_memory._entries.purged import LINE_ID
+from pi_memory._entries.store import Store
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
+from pi_memory._workspace.folder import GLOBAL, Folder
 
 
-def purge(services: Services, caller: Caller, id_: str) -> Entry:
-    """Forget an entry, live or already forgotten, and erase every wording that it has had.
+class Purged(msgspec.Struct, frozen=True):
+    """What a purge did."""
 
-    Only the user can. Returns the entry with its text blanked.
+    entry: Entry
+    """With its text blanked."""
+    copies: list[str]
+    """The ids of the live copies that went with it."""
+    still_in: list[str]
+    """The files that hold its words in a way that is not ours to remove: prose, a backup, another entry."""
+
+    @property
+    def warning(self) -> str:
+        """The sentence that names those files."""
+        return f"Its words are still in: {', '.join(self.still_in)}. Take them out, or purge them there too."
+
+
+def purge(services: Services, caller: Caller, id_: str) -> Purged:
+    """Forget an entry, live or already forgotten, and erase its copies and every wording that it has had.
+
+    Only the user can.
     """
     caller.require_user("purge an entry")
     services.jobs.wait_for_queued_jobs()
     services.flush_topics()
+    store = services.store
     with services.folder.lock():
-        past = [
-            change
-            for change in history(services, caller, id_)
-            if change.kind == "entry" and change.id.startswith(id_)
-        ]
-        states = [entry for c in past for entry in (restore(c.before), restore(c.after)) if entry]
-        live = services.store.lookup([past[0].id], services.store.scopes()).get(past[0].id) if past else None
-        entry = live or (states[-1] if states else find(services, caller, id_))
         with writing(services, caller, "purge") as step:
-            if live or not states:
-                step.remove(entry, op="purge")
-            else:
-                step.note(_purge_record(entry))
-            merged = _merged_into(services, entry.id)
-            for other in {other.id: other for other in merged}.values():
-                step.note(_purge_record(other))
-        ids = list(dict.fromkeys(each.id for each in (entry, *merged)))
-        wordings = {text for each in (entry, *states, *merged) for text in (each.text, mask(each.text))}
+            entry = _find_live_or_past(services, caller, id_)
+            copies, strangers = _copies_of(store, entry)
+            for stranger in strangers:
+                step.rewrite(stranger, stranger)  # gives it an id of its own, or it would inherit this one
+            past = _past_versions(store, [entry, *copies])
+            for each in {version.id: version for version in (*past, *copies, entry)}.values():
+                if live := step.get(each.id, [each.project_id]):
+                    step.remove(live, op="purge")
+                else:
+                    step.note(_purge_record(each))
+        ids = list(dict.fromkeys(each.id for each in (entry, *copies, *past)))
+        wordings = {text for each in (entry, *copies, *past) for text in (each.text, mask(each.text))}
         texts = sorted(wordings | {" ".join(text.split()) for text in wordings}, key=len, reverse=True)
-        services.store.history.blank(ids, texts)
+        store.history.blank(ids, texts)
     erase_copies(services, caller, ids, texts)
-    return msgspec.structs.replace(entry, text=PURGED)
+    blanked = msgspec.structs.replace(entry, text=PURGED)
+    return Purged(blanked, [copy.id for copy in copies], _files_holding(services.folder, texts))
+
+
+def _find_live_or_past(services: Services, caller: Caller, id_: str) -> Entry:
+    """The live entry whose id begins so, or else its last state in history."""
+    past = [c for c in history(services, caller, id_) if c.kind == "entry" and c.id.startswith(id_)]
+    live = services.store.lookup([past[0].id], services.store.scopes()) if past else {}
+    states = [*(version for version in versions(past) if version.id == past[0].id), *live.values()]
+    return states[-1] if states else find(services, caller, id_)
+
+
+def _copies_of(store: Store, entry: Entry) -> tuple[list[Entry], list[Entry]]:
+    """The live copies of an entry, and the entries that only share its comment.
+
+    A copy says the same, or has the same comment in another file. Another project's entry is its own. In
+    the same file, a line with the same comment and other words is a new fact that was typed over a copy.
+    """
+    scopes = store.scopes() if entry.project_id == GLOBAL else [GLOBAL, entry.project_id]
+    key = repeat_key(mask(entry.text))
+    copies = [each for each in store.entries(scopes) if each != entry and repeat_key(mask(each.text)) == key]
+    strangers: list[Entry] = []
+    for each in store.with_same_comment(entry):
+        if each not in copies:
+            is_copy = each.file != entry.file and not LINE_ID.fullmatch(entry.id)
+            (copies if is_copy else strangers).append(each)
+    return copies, strangers
+
+
+def _past_versions(store: Store, entries: Sequence[Entry]) -> list[Entry]:
+    """Every recorded state of these entries, and of those that say the same in other words.
+
+    Those are the entries that were merged into them, and a typed bullet under the ids of its earlier words.
+    """
+    removals, found = store.history.removals(), list[Entry]()
+    ids = new = {entry.id for entry in entries}
+    while new:
+        changes = store.history.changes_to(new)
+        related = {version.id for version in versions(c for c in changes if c.op == "edit")}
+        related |= {removal.id for removal in removals if removal.merged_into in new}
+        new = related - ids - store.lookup(related, store.scopes()).keys()
+        ids = ids | new
+        found += [version for version in versions(changes) if version.id in ids]
+    return found
 
 
 def _purge_record(entry: Entry) -> Change:
@@ -53,15 +115,22 @@ def _purge_record(entry: Entry) -> Change:
     return Change(id=entry.id, op="purge", before=before, tombstone=tombstone(entry.text))
 
 
-def _merged_into(services: Services, id_: str) -> list[Entry]:
-    """Every state of the entries that went into this one, since they say the same in other words."""
-    store, ids = services.store, [id_]
-    for target in ids:
-        removals = (change for change in store.history.changes(target) if change.op == "remove")
-        gone = [c.id for c in removals if c.why.endswith(target) and not c.why.startswith("replaced")]
-        ids += set(gone) - set(ids) - store.lookup(gone, store.scopes()).keys()
-    changes = (change for other in ids[1:] for change in store.history.changes(other) if change.id == other)
-    return [entry for change in changes for entry in (restore(change.before), restore(change.after)) if entry]
+def _files_holding(folder: Folder, texts: Sequence[str]) -> list[str]:
+    """The files beside the Markdown and history, whatever their names, that have one of these texts."""
+    phrases = (r"\s+".join(map(re.escape, text.rstrip(".。!！").split())) for text in texts)
+    pattern = re.compile(f"(?<![a-z0-9])(?:{'|'.join(filter(None, phrases)) or '(?!)'})(?![a-z0-9])", re.I)
+    candidates = [*folder.root.glob("*"), *folder.projects.glob("*/*"), *folder.history.glob("*")]
+    found = []
+    for path in sorted(candidates):
+        erased = path.name.startswith(folder.index.name) or (path.parent, path.suffix) == (
+            folder.history,
+            ".jsonl",
+        )
+        with suppress(OSError):
+            small = path.is_file() and path.stat().st_size <= files.MAX_FILE_BYTES
+            if small and not erased and pattern.search(path.read_bytes().decode(errors="replace")):
+                found.append(path.relative_to(folder.root).as_posix())
+    return found
 
 
 def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: Sequence[str]) -> None:
@@ -74,10 +143,7 @@ def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: 
             services.review.keep(
                 [p for p in waiting if not any(quoted & {e.id, e.text} for e in (p.entry, p.other) if e)]
             )
-        # What a killed writer had staged.
-        for folder in (services.folder.history, *map(services.folder.scope, services.store.scopes())):
-            for leftover in folder.glob(".*.????????.tmp"):
-                leftover.unlink()
+    clear_leftovers(services.folder)
 
     def blanked(text: str) -> str:
         return "\n".join(without(line, texts) for line in text.split("\n"))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from pi_memory._actions.hand_edits import look_for_hand_edits
 from pi_memory._entries.model import Entry
 from pi_memory._errors import PiMemoryError
 from pi_memory._services import Caller, Services
@@ -47,6 +48,7 @@ def recall(
         top_k=limit or caller.settings.top_k,
         min_relevance=caller.settings.min_relevance if min_relevance is None else min_relevance,
     )
+    look_for_hand_edits(services, caller.scopes)
     deadline = prepare_index(services, caller, wait=wait)
     ranking = services.index.rank(services.index.ask(prompt), caller.scopes, settings, deadline=deadline)
     return [Match(hit.entry, float(hit.relevance)) for hit in ranking.hits]

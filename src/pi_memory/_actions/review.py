@@ -41,11 +41,10 @@ def _proposals(services: Services) -> list[Proposal]:
 def _conflicts(services: Services) -> list[Proposal]:
     """The sync conflicts that are not settled, and of which both versions are still live."""
     store, found = services.store, {}
-    settled = {change.id for change in store.history.changes('"op":"resolve"')}
-    for change in store.history.changes('"op":"conflict"'):
+    for change in store.history.conflicts():
         ids = [entry.id for entry in (restore(change.after), restore(change.before)) if entry]
         live = store.lookup(ids, store.scopes())
-        if change.id not in settled and len(live) == 2:
+        if len(live) == 2:
             twin, (other,) = live.pop(change.id if change.id in live else ids[0]), live.values()
             reason = "two machines edited one entry, and both versions are live"
             found[change.id] = Proposal(
@@ -85,6 +84,7 @@ def _find_proposal(proposals: list[Proposal], id_: str) -> Proposal:
 
 
 def _approve(services: Services, step: Step, proposal: Proposal) -> None:
+    """An approved correction of the user's own entry is the user's word too, and so is protected."""
     entry, scopes = proposal.entry, services.store.scopes()
     if proposal.action == "conflict":
         step.note(Change(id=proposal.id, op="resolve"))
@@ -92,7 +92,9 @@ def _approve(services: Services, step: Step, proposal: Proposal) -> None:
         if live := step.get(entry.id, scopes):
             step.remove(live, op="forget")
     elif proposal.other and (old := step.get(proposal.other.id, scopes)):
-        step.correct(old, replace(entry, section=old.section, project_id=old.project_id))
+        if proposal.who != "agent":  # only an agent names the place, when it edits an entry
+            entry = replace(entry, section=old.section, project_id=old.project_id)
+        step.correct(old, replace(entry, user=services.review.is_users_own(old)))
     elif not step.repeat_of(entry.text, [entry.project_id], context=entry.context):
         step.add(entry)
 

@@ -73,7 +73,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     """The background jobs whose last run failed. Each is among the problems too."""
     problems: list[str]
     notes: list[str]
-    """Lines of the Markdown that are no entries, such as prose. Nothing is wrong with those."""
+    """Lines of the Markdown that are no entries, such as prose, and what an edit by hand has removed."""
 
 
 def status(services: Services, caller: Caller) -> Status:
@@ -102,6 +102,9 @@ def status(services: Services, caller: Caller) -> Status:
         spent, failed_jobs = spend.spent_today(services.state), services.jobs.failures()
         if route.kind != "off" and spend.limit_reached(services.state, settings):
             problems.append(str(spend.LimitReached()))
+    notes = store.notes(caller.scopes)
+    with _noting_error(problems):
+        notes += filter(None, [store.hand_edits.latest()])
     problems += [failure.sentence for failure in failed_jobs]
     if (sync := _sync.state(folder)) and sync.last_error:
         problems.append(f"The last sync failed. {sync.last_error}")
@@ -131,7 +134,7 @@ def status(services: Services, caller: Caller) -> Status:
         sync=sync,
         failed_jobs=failed_jobs,
         problems=list(dict.fromkeys(problems)),
-        notes=store.notes(caller.scopes),
+        notes=notes,
     )
 
 

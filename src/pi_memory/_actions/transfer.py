@@ -152,7 +152,7 @@ def _import_export(services: Services, caller: Caller, path: Path, text: str, dr
             services.projects.save(id_, ours.merged(about))
         # An entry that is still live here may have been edited or moved since, and that stands.
         live = services.store.lookup((entry.id for _, entry in rows), services.store.scopes())
-        purged = {stone.id for stone in services.store.history.tombstones() if stone.op == "purge"}
+        purged = {purge.id for purge in services.store.history.purges()}
         report.refused += [f"{where}: it was purged here." for where, entry in rows if entry.id in purged]
         report.repeats += sum(entry.id in live for _, entry in rows)
         _add(

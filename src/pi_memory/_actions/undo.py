@@ -6,15 +6,14 @@ import msgspec
 
 from pi_memory._actions import adopt
 from pi_memory._actions.entries import find, visible_scopes, writing
-from pi_memory._entries.history import Change, restore
+from pi_memory._actions.hand_edits import look_for_hand_edits
+from pi_memory._entries.history import HAND, Change, restore, scope_of
 from pi_memory._entries.model import Actor, Entry
 from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
-
-# Steps that nobody asked for and that come with every turn; a plain `undo` means the one before them.
-_BACKGROUND = ("tracker", "sync")
+from pi_memory._workspace.files import LOCK_SECONDS
 
 
 class Undone(msgspec.Struct, frozen=True):
@@ -27,12 +26,18 @@ class Undone(msgspec.Struct, frozen=True):
     """The ids that were edited since, and so left as they are."""
 
 
-def history(services: Services, caller: Caller, id_: str | None) -> list[Change]:
-    """Every change, or those of one entry, topic or step; oldest first."""
-    changes = services.store.history.changes(id_ or "")
+def history(services: Services, caller: Caller, id_: str | None, *, latest: int = 0) -> list[Change]:
+    """Every change, or those of one entry, topic or step; oldest first.
+
+    Without an id, `latest` asks for only so many of the last changes, and none of the topic tracker's.
+    """
+    look_for_hand_edits(services, wait=LOCK_SECONDS)
+    recorded = services.store.history
+    changes = (
+        recorded.changes_named(id_) if id_ else recorded.latest(latest) if latest else recorded.changes()
+    )
     if not caller.is_user:
-        states = ((c, c.after or c.before or {}) for c in changes if c.kind == "entry")
-        changes = [change for change, state in states if state.get("project_id", "") in caller.scopes]
+        changes = [c for c in changes if c.kind == "entry" and scope_of(c) in caller.scopes]
     if not id_:
         return changes
     fits = {key for change in changes for key in (change.id, change.step) if key.startswith(id_)}
@@ -53,6 +58,7 @@ def undo(services: Services, caller: Caller, step_id: str | None) -> Undone:
     """
     services.flush_topics()
     with services.store.history.one_step():
+        services.store.notice_hand_edits()
         changes = _step_to_undo(services, caller, step_id)
         first = changes[0]
         if not caller.is_user and (Actor(first.who, first.session) != caller.actor or caller.settings.review):
@@ -79,30 +85,16 @@ def undo(services: Services, caller: Caller, step_id: str | None) -> Undone:
 
 def _step_to_undo(services: Services, caller: Caller, step_id: str | None) -> list[Change]:
     """The changes of the named step, or of the last one made here that is not undone or automatic."""
-    steps: dict[str, list[Change]] = {}
-    for change in services.store.history.changes():
-        steps.setdefault(change.step, []).append(change)
-    undone: set[str] = set()
-    for step, changes in reversed(steps.items()):
-        if step not in undone:
-            undone.add(changes[0].undoes)
-    if step_id:
-        if not (named := history(services, caller, step_id)):
-            raise PiMemoryError(f"History holds no change to {step_id[:40]}.")
-        if named[-1].step in undone:
-            raise PiMemoryError(f"Step {named[-1].step} has been undone already.")
-        return steps[named[-1].step]
-    device = services.folder.device
-    for step, changes in reversed(steps.items()):
-        first = changes[0]
-        if (
-            first.device == device
-            and first.who not in _BACKGROUND
-            and not first.undoes
-            and step not in undone
-        ):
-            return changes
-    raise PiMemoryError("There is nothing to undo.")
+    recorded = services.store.history
+    if not step_id:
+        if not (changes := recorded.last_own_step()):
+            raise PiMemoryError("There is nothing to undo.")
+        return changes
+    if not (named := history(services, caller, step_id)):
+        raise PiMemoryError(f"History holds no change to {step_id[:40]}.")
+    if named[-1].step in recorded.undone_steps():
+        raise PiMemoryError(f"Step {named[-1].step} has been undone already.")
+    return recorded.step(named[-1].step)
 
 
 def _net_changes(changes: Sequence[Change]) -> list[Change]:
@@ -136,6 +128,8 @@ def _revert_change(services: Services, caller: Caller, step: Step, change: Chang
         and step.repeat_of(before.text, scopes, context=before.context)
     ):
         return False  # saved again since
+    if before and not after and change.who == HAND.who and step.get(before.id, scopes):
+        return False  # typed again since
     step.revert(change.id, current, change.before)
     return True
 

@@ -11,6 +11,7 @@ import msgspec
 from pi_memory import _scheduler, _sync
 from pi_memory._actions.caps import try_save_caps
 from pi_memory._actions.purge import erase_copies
+from pi_memory._entries.leftovers import clear_leftovers
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._learning import due
 from pi_memory._learning.consolidate import Consolidator
@@ -47,6 +48,8 @@ def consolidate(services: Services, caller: Caller, options: RunOptions) -> Cons
     A dry run is always due, and does ask the model.
     """
     with _maintenance_lock(services, options):
+        if not options.dry_run:
+            clear_leftovers(services.folder)
         if not (options.force or options.dry_run) and (reason := due.why_not_due(services, options)):
             return Consolidation(ran=False, skipped=reason)
         report = Consolidator(services, caller, options).run()
@@ -95,6 +98,7 @@ def maintenance(services: Services, caller: Caller, options: RunOptions) -> Main
 def run_what_is_due(services: Services, caller: Caller, options: RunOptions) -> None:
     """The sidecar's own upkeep. It leaves the work to another process that is already at it."""
     with suppress(files.Busy):
+        clear_leftovers(services.folder)
         if seconds_until_drain(services) == 0:
             drain(services, caller, options)
         if not options.stopped and not due.why_not_due(services, options):

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import click
 import msgspec
 
+from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
 from pi_memory._actions.notices import standing_notices
 from pi_memory._actions.switch import require_usable
 from pi_memory._errors import PiMemoryError, describe
@@ -52,6 +54,10 @@ class Invocation:
         if self.checked:
             require_usable(services, caller)
             warn(*standing_notices(services, caller))
+        with suppress(PiMemoryError):  # where memory is off, `status` and the like write nothing
+            require_usable(services, caller)
+            look_for_hand_edits(services, wait=1)
+            context.call_on_close(lambda: warn(*take_hand_edit_notices(services, caller)))
         return services, caller
 
     def report_error(self, error: Exception) -> None:

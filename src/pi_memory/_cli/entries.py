@@ -98,8 +98,9 @@ def forget_command(run: Invocation, entry_id: str, erase: bool) -> None:
     """Remove an entry, and keep it from being learned again."""
     if not erase:
         return _show(run, entries.forget(run.services, run.caller, entry_id))
-    entry = purge.purge(run.services, run.caller, entry_id)
-    return run.show(as_json(entry) | {"note": words.PURGE_LIMITS}, words.purged(entry))
+    purged = purge.purge(run.services, run.caller, entry_id)
+    report = {"note": words.PURGE_LIMITS, "copies": purged.copies, "still_in": purged.still_in}
+    return run.show(as_json(purged.entry) | report, words.purged(purged))
 
 
 @cli.command("list")
@@ -164,9 +165,8 @@ def why_command(run: Invocation, prompt: tuple[str, ...]) -> None:
 @pass_run
 def history_command(run: Invocation, id_: str | None, whole: bool) -> None:
     """Show who changed what: all, or one entry, topic or step."""
-    changes = undo.history(run.services, run.caller, id_)
-    shown = changes if whole or id_ else [c for c in changes if c.who != "tracker"][-_HISTORY_SHOWN:]
-    run.show(changes, lambda: words.history(shown))
+    changes = undo.history(run.services, run.caller, id_, latest=0 if whole or run.json else _HISTORY_SHOWN)
+    run.show(changes, lambda: words.history(changes))
 
 
 @cli.command()

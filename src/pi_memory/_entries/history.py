@@ -1,23 +1,29 @@
-"""History: one change a line, each device to its own file. Only a purge alters a line once written."""
+"""History: the record of changes, one a line. Only a purge alters a line once its step is written."""
 
 import hashlib
+import json
 import re
-import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from pi_memory._entries import history_files
 from pi_memory._entries.gate import caseless_key, repeat_key
+from pi_memory._entries.history_index import HistoryIndex, Stamps
 from pi_memory._entries.model import Actor, Entry, new_id
 from pi_memory._safety.secrets import REDACTED, mask
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.state import State
 
 PURGED = "[PURGED]"
+HAND = Actor("hand")
+"""Who made a change that was found in the Markdown, and that no command had made."""
+_NOT_ADD_OR_EDIT = "op NOT IN ('add', 'edit')"
+"""SQLite uses the index of the rarer operations only for a query that says this."""
 _QUOTE_BYTES, _OPENING_CHARS = 8, 12
 Snapshot = dict[str, Any]
 _ID_FIELDS = frozenset({"id", "type", "status", "links", "derivedFrom", "project", "project_id"})
@@ -49,6 +55,8 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     """For a removal: the entry that says the same, and was kept instead."""
     replaced_by: str = ""
     """For a removal: the entry that corrects this one."""
+    order: int = 0
+    """Higher than that of every change its machine had seen, whatever the clock said; 0 in older lines."""
 
 
 def snapshot(entry: Entry) -> Snapshot:
@@ -121,13 +129,17 @@ def why_removed(merged_into: str, replaced_by: str) -> str:
 
 
 class History:
-    """The record of every change to entries and topics, on this machine and those that it syncs with."""
+    """The record of every change to entries and topics, on this machine and those that it syncs with.
 
-    def __init__(self, folder: Folder) -> None:
+    Lists of changes are oldest first, in an order that a wrong clock cannot upset. All but `changes` and
+    `blank` go through an index, and so cost the same however long history is.
+    """
+
+    def __init__(self, folder: Folder, state: State) -> None:
         self._folder = folder
+        self._index = HistoryIndex(folder.history, state)
         self._step = ""
-        self._guard = threading.Lock()
-        self._tombstones: dict[Path, tuple[files.Stamp, list[Change]]] = {}
+        self._tombstones: tuple[Stamps, list[Change]] = {}, []
 
     @contextmanager
     def one_step(self) -> Iterator[None]:
@@ -139,80 +151,180 @@ class History:
             finally:
                 self._step = ""
 
-    def record(self, actor: Actor, why: str, changes: Iterable[Change], undoes: str = "") -> list[Change]:
-        """Append changes as one step, and return them as written. Snapshots must be masked already."""
+    def record(
+        self, actor: Actor, why: str, changes: Iterable[Change], undoes: str = "", *, step: str = ""
+    ) -> list[Change]:
+        """Append changes as one step, and return them as written. Snapshots must be masked already.
+
+        `step` is an id for the step, which then stays apart from any `one_step` block around it.
+        """
+        if not (changes := list(changes)):
+            return []
         with self._folder.lock():
-            device = self._folder.device
+            now, device = datetime.now(UTC), self._folder.device
             common = {
-                "step": self._step or new_id(),
-                "at": datetime.now(UTC).isoformat(timespec="microseconds"),
+                "step": step or self._step or new_id(),
+                "at": now.isoformat(timespec="microseconds"),
+                "order": max(history_files.microseconds(now), self._index.last_order() + 1),
+                "who": actor.who,
+                "session": actor.session,
+                "device": device,
+                "undoes": undoes,
             }
-            common |= {"who": actor.who, "session": actor.session, "device": device, "undoes": undoes}
             written = [msgspec.structs.replace(c, **common, why=mask(c.why or why)) for c in changes]
-            if written:
-                lines = msgspec.json.Encoder().encode_lines(written)
-                files.append_lines(self._folder.history / f"{device}.jsonl", lines)
+            history_files.append(self._folder.history, device, list(map(msgspec.json.encode, written)))
         return written
 
-    def changes(self, containing: str = "") -> list[Change]:
-        """Every device's changes, oldest first; with `containing`, those whose line holds that text."""
-        found = [change for path in self._files() for change in _read(path, containing)]
-        return sorted(found, key=lambda change: change.at)
+    def end(self) -> history_files.End:
+        """Where this machine's next change will go. `history_files.truncate` drops all recorded since."""
+        return history_files.end_of(self._folder.history, self._folder.device)
+
+    def changes(self) -> list[Change]:
+        """Every device's changes. This reads all of history."""
+        placed: list[tuple[int, Change]] = []
+        last_orders: dict[str, int] = {}
+        for name in history_files.names(self._folder.history):
+            device = history_files.device_of(name)
+            with open(self._folder.history / name, "rb") as lines:
+                for change in _decoded(lines):
+                    order = history_files.order_of(change.order, change.at, last_orders.get(device, 0))
+                    last_orders[device] = max(order, last_orders.get(device, 0))
+                    placed.append((order, change))
+        return [change for _, change in sorted(placed, key=lambda pair: pair[0])]
+
+    def changes_to(self, ids: Iterable[str]) -> list[Change]:
+        """The changes to the entries or topics with exactly these ids."""
+        wanted = json.dumps(list(ids))
+        return self._where("id IN (SELECT value FROM json_each(?))", wanted) if wanted != "[]" else []
+
+    def changes_named(self, prefix: str) -> list[Change]:
+        """The changes whose id, or whose step's id, begins with this."""
+        first = prefix.encode(errors="replace").decode()
+        return self._where("id BETWEEN ? AND ? OR step BETWEEN ? AND ?", *[first, first + "\U0010ffff"] * 2)
+
+    def step(self, step_id: str) -> list[Change]:
+        """The changes of one step."""
+        return self._where("step = ?", step_id)
+
+    def latest(self, count: int) -> list[Change]:
+        """The last few changes, leaving out those of the topic tracker, which come with every turn."""
+        return self._where("who != 'tracker'", limit=count)
+
+    def removals(self) -> list[Change]:
+        """Every removal that left no tombstone, such as that of an entry merged into another."""
+        return self._where(f"{_NOT_ADD_OR_EDIT} AND op = 'remove'")
+
+    def conflicts(self) -> list[Change]:
+        """The conflicts that sync has recorded, and that the user has not resolved by keeping both."""
+        found = self._where(f"{_NOT_ADD_OR_EDIT} AND op IN ('conflict', 'resolve')")
+        resolved = {change.id for change in found if change.op == "resolve"}
+        return [change for change in found if change.id not in resolved]
+
+    def last_own_step(self) -> list[Change]:
+        """The step that a plain `undo` takes back; empty if there is none.
+
+        That is this machine's latest step that is neither an undo nor undone. Steps of the tracker and of
+        sync do not count, since nobody asked for them. An edit by hand counts only if it removed entries,
+        so that a plain `undo` never discards what the user typed.
+        """
+        condition = (
+            "who != 'tracker' AND who != 'sync' AND (who != ? OR op = 'remove') AND device = ? "
+            "AND undoes = '' AND step NOT IN (SELECT value FROM json_each(?))"
+        )
+        undone = json.dumps(list(self.undone_steps()))
+        found = self._where(condition, HAND.who, self._folder.device, undone, limit=1)
+        return self.step(found[0].step) if found else []
+
+    def undone_steps(self) -> set[str]:
+        """The steps that were taken back, by an undo that was not itself taken back."""
+        undone: set[str] = set()
+        for change in reversed(self._where("undoes != ''")):
+            if change.step not in undone:
+                undone.add(change.undoes)
+        return undone
 
     def tombstones(self) -> list[Change]:
         """The forgets, purges and rejections that no later step took back."""
-        with self._guard:
-            found: list[Change] = []
-            for path in self._files():
-                now = files.stamp(path)
-                if path not in self._tombstones or self._tombstones[path][0] != now:
-                    self._tombstones[path] = now, _read(path, '"tombstone":""', '"undoes":""', unless=True)
-                found += self._tombstones[path][1]
-        undone = {(change.undoes, change.id) for change in found}
-        return [c for c in found if c.tombstone and (c.op == "purge" or (c.step, c.id) not in undone)]
+        stamps = self._index.stamps()
+        if stamps != self._tombstones[0]:
+            found = self._where(
+                f"{_NOT_ADD_OR_EDIT} AND op IN ('forget', 'purge', 'reject') AND (op = 'purge' OR NOT EXISTS "
+                "(SELECT 1 FROM history_lines AS undo WHERE undo.undoes != '' "
+                "AND undo.undoes = history_lines.step AND undo.id = history_lines.id))"
+            )
+            self._tombstones = stamps, [change for change in found if change.tombstone]
+        return self._tombstones[1]
+
+    def purges(self) -> list[Change]:
+        """Every purge of an entry."""
+        return self._where(f"{_NOT_ADD_OR_EDIT} AND op = 'purge'")
 
     def forgettings(self, text: str, scopes: Collection[str]) -> list[Change]:
         """The tombstones of this text in these scopes."""
-        here = (stone for stone in self.tombstones() if (stone.before or {}).get("project_id", "") in scopes)
-        return [stone for stone in here if _removed(stone, text)]
+        here = (change for change in self.tombstones() if scope_of(change) in scopes)
+        return [change for change in here if _removed(change, text)]
 
     def blank(self, ids: Collection[str], texts: Sequence[str]) -> None:
         """Erase the text of these entries, and these texts wherever else history quotes them."""
-
-        def erased(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: inner if key in _ID_FIELDS else erased(inner) for key, inner in value.items()}
-            if isinstance(value, list):
-                return [erased(inner) for inner in value]
-            return without(value, texts) if isinstance(value, str) else value
-
-        def blanked(change: Change) -> Change:
-            def own(state: Snapshot) -> Snapshot:
-                # Another entry that merely holds these words must still be undoable.
-                purged = state.get("id", change.id) in ids or state.get("text") in texts
-                return state | {"text": PURGED, "context": ""} if purged else state
-
-            before, after = (
-                state and (own(state) if change.kind == "entry" else erased(state))
-                for state in (change.before, change.after)
-            )
-            return msgspec.structs.replace(change, before=before, after=after, why=erased(change.why))
-
+        # A line with none of these cannot change, and is not decoded. `\u` may spell any character.
+        quoted = (msgspec.json.encode(word)[1:-1] for word in (*ids, *(t[:_OPENING_CHARS] for t in texts)))
+        needles = {b"\\u", *quoted}
         with self._folder.lock():
-            for path in self._files():
-                old = path.read_bytes().split(b"\n")
-                new = []
-                for line in old:
-                    if change := decode(line):
-                        after = blanked(change)
-                        new.append(line if after == change else msgspec.json.encode(after))
-                    elif not any(f'"{id_}"'.encode() in line for id_ in ids):
-                        new.append(line)
-                if new != old:
-                    files.write(path, b"\n".join(new))
+            for name in history_files.names(self._folder.history):
+                old = (self._folder.history / name).read_bytes()
+                if found := [needle for needle in needles if needle in old]:
+                    lines = (
+                        _blanked(line, ids, texts) if any(needle in line for needle in found) else line
+                        for line in old.split(b"\n")
+                    )
+                    if (new := b"\n".join(line for line in lines if line is not None)) != old:
+                        files.write(self._folder.history / name, new)
 
-    def _files(self) -> list[Path]:
-        return sorted(self._folder.history.glob("*.jsonl"))
+    def _where(self, condition: str, *parameters: object, limit: int = -1) -> list[Change]:
+        return _decoded(self._index.lines(condition, *parameters, limit=limit))
+
+
+def scope_of(change: Change) -> str:
+    """The scope that a changed entry is in afterwards, or was in if it is gone."""
+    return str((change.after or change.before or {}).get("project_id", ""))
+
+
+def versions(changes: Iterable[Change]) -> list[Entry]:
+    """Each state of an entry that these changes hold, except those whose text was purged."""
+    states = (state for c in changes if c.kind == "entry" for state in (c.before, c.after))
+    return [entry for state in states if (entry := restore(state))]
+
+
+def _decoded(lines: Iterable[bytes]) -> list[Change]:
+    return [change for line in lines if (change := decode(line))]
+
+
+def _blanked(line: bytes, ids: Collection[str], texts: Sequence[str]) -> bytes | None:
+    """A line without the purged text. None for a torn line of a purged entry, which can only be dropped."""
+    if not (change := decode(line)):
+        return None if any(f'"{id_}"'.encode() in line for id_ in ids) else line
+
+    def erased(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: inner if key in _ID_FIELDS else erased(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [erased(inner) for inner in value]
+        return without(value, texts) if isinstance(value, str) else value
+
+    def erased_entry(state: Snapshot) -> Snapshot:
+        # Another entry that merely holds these words must still be undoable.
+        purged = state.get("id", change.id) in ids or state.get("text") in texts
+        if not purged:
+            return state
+        return state | {"text": PURGED} | ({"context": ""} if state.get("context") else {})
+
+    # As a dict, so that the line keeps exactly the fields that its writer gave it.
+    old = msgspec.json.decode(line)
+    new = old | ({"why": erased(change.why)} if change.why else {})
+    for key in ("before", "after"):
+        if old.get(key):
+            new[key] = erased_entry(old[key]) if change.kind == "entry" else erased(old[key])
+    return line if new == old else msgspec.json.encode(new)
 
 
 def without(value: str, texts: Iterable[str]) -> str:
@@ -229,11 +341,3 @@ def without(value: str, texts: Iterable[str]) -> str:
         if at >= 0 and text.startswith(value[at:-1].rstrip()):
             value = value[:at] + PURGED
     return value
-
-
-def _read(path: Path, *needles: str, unless: bool = False) -> list[Change]:
-    """The changes whose line holds every needle or, with `unless`, does not."""
-    wanted = [needle.encode(errors="replace") for needle in needles]
-    with path.open("rb") as lines:
-        chosen = (line for line in lines if all(needle in line for needle in wanted) != unless)
-        return [change for line in chosen if (change := decode(line))]

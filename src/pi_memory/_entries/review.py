@@ -1,13 +1,15 @@
 """What a model may write at once, and the queue of what must wait for the user."""
 
+import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 import msgspec
 
 from pi_memory._entries import gate
+from pi_memory._entries.history import versions
 from pi_memory._entries.model import Entry, Section, new_id, now
 from pi_memory._entries.store import Step, Store
 from pi_memory._errors import PiMemoryError
@@ -70,19 +72,26 @@ class Review:
         replaces: Entry | None = None,
         why: str = "",
         context: str = "",
+        done: bool = False,
     ) -> Outcome:
         """Save a model's text in `step`, or queue it for review, or drop it as a repeat or as forgotten.
 
         `replaces` is the entry that it corrects, and `context` the one in which the text is to be read,
-        if any. Raises `PiMemoryError` if the gate refuses the text.
+        if any. `done` ticks it off. Raises `PiMemoryError` if the gate refuses the text.
         """
         text = _FORGED_USER_MARK.sub("", text)
         masked = gate.clean(text)
         entry = Entry(
-            id=new_id(), section=section, text=masked.text, context=context, timestamp=now(), project_id=scope
+            id=new_id(),
+            section=section,
+            text=masked.text,
+            context=context,
+            timestamp=now(),
+            project_id=scope,
+            done=done,
         )
         scopes = {scope, *scopes_of(project)}
-        repeat = step.repeat_of(entry.text, scopes, context=context)
+        repeat = None if done else step.repeat_of(entry.text, scopes, context=context)
         if repeat and replaces and repeat.id == replaces.id and _differ_in_case(repeat.text, entry.text):
             repeat = None  # the letter case is what it corrects
         if repeat and (not replaces or repeat.id == replaces.id):
@@ -135,17 +144,32 @@ class Review:
         """Replace the queue with these proposals. Hold the write lock from reading the queue until here."""
         files.write(self._path, msgspec.json.Encoder().encode_lines(proposals))
 
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Hold the write lock, and take back what the block has queued if it raises."""
+        with self._store.folder.lock():
+            before = files.stamp(self._path)
+            try:
+                yield
+            except PiMemoryError:
+                if files.stamp(self._path) != before:
+                    os.truncate(self._path, before[2] if before else 0)
+                raise
+
+    def is_users_own(self, entry: Entry) -> bool:
+        """Whether an entry is protected, or has words that no command gave it.
+
+        The second finds edits by hand that were not seen as they happened, such as before an upgrade.
+        """
+        if entry.protected:
+            return True
+        recorded = [version.text.split() for version in versions(self._store.history.changes_to([entry.id]))]
+        return bool(recorded) and mask(entry.text).split() not in recorded
+
     def _reason_to_wait(self, old: Entry | None, settings: Settings) -> str:
-        if old and (old.protected or self._has_typed_lines(old)):
+        if old and self.is_users_own(old):
             return "it would change an entry of the user's own"
         return "PI_MEMORY_REVIEW is on" if settings.review else ""
-
-    def _has_typed_lines(self, entry: Entry) -> bool:
-        """Whether the user has nested a bullet under a model's entry."""
-        if "\n" not in entry.text:
-            return False
-        written = [change.after for change in self._store.history.changes(entry.id) if change.id == entry.id]
-        return bool(written) and (written[-1] or {}).get("text") != mask(entry.text)
 
     def _hold(
         self,

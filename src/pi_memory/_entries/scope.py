@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
@@ -62,9 +63,7 @@ class ScopeFiles:
 
     def refresh(self) -> None:
         """Read again whichever files have changed on disk."""
-        names = []
-        with suppress(FileNotFoundError, NotADirectoryError):
-            names = sorted(n for n in os.listdir(self.path) if n == MAIN or _is_overflow(n))
+        names = markdown_names(self.path)
         documents, self.problems = {}, {}
         if not names:
             try:
@@ -241,6 +240,13 @@ class ScopeFiles:
         """How many more lines of entries MEMORY.md takes."""
         main = self.documents.get(MAIN)
         return _room(main) if main else 0
+
+
+def markdown_names(path: Path) -> list[str]:
+    """The names of the files that hold entries in a scope's folder."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return sorted(name for name in os.listdir(path) if name == MAIN or _is_overflow(name))
+    return []
 
 
 def pointer_names(files: Iterable[str]) -> list[str]:

@@ -1,22 +1,38 @@
 """The store: every entry of a memory folder, and the one way to change them."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from functools import cache
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from pi_memory._entries import gate
-from pi_memory._entries.history import Change, History, Snapshot, restore, snapshot, tombstone, why_removed
+from pi_memory._entries import gate, history_files, rewrite
+from pi_memory._entries.hand_edits import HandEdits, entry_count
+from pi_memory._entries.history import (
+    HAND,
+    Change,
+    History,
+    Snapshot,
+    restore,
+    snapshot,
+    tombstone,
+    why_removed,
+)
 from pi_memory._entries.markdown import Document, RemarkKind
 from pi_memory._entries.model import Actor, Entry
+from pi_memory._entries.purged import Purges
 from pi_memory._entries.scope import MAIN, TEMPLATE, ScopeFiles
+from pi_memory._entries.seen import MarkdownFile
 from pi_memory._entries.splicing import BulletPlace
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace import files
+from pi_memory._workspace.files import LOCK_SECONDS
 from pi_memory._workspace.folder import GLOBAL, Folder
+from pi_memory._workspace.state import State, digest
 
 T = TypeVar("T")
 _TRIES = 5
@@ -118,7 +134,9 @@ class Step:
         """Put back a state from history exactly, even one typed by hand that the gate would refuse."""
         earlier = restore(state)
         with suppress(msgspec.ValidationError):
-            self.places[entry_id] = msgspec.convert((state or {}).get("place"), BulletPlace)
+            self.places[earlier.id if earlier else entry_id] = msgspec.convert(
+                (state or {}).get("place"), BulletPlace
+            )
         if current:
             self._claim(current)
         if earlier:
@@ -128,12 +146,26 @@ class Step:
             snapshot(earlier) if earlier else None,
         )
         op = "edit" if current and earlier else "add" if earlier else "remove"
-        self.edits.append((current, earlier, Change(id=entry_id, op=op, before=before, after=after)))
+        self.edits.append(
+            (
+                current,
+                earlier,
+                Change(id=earlier.id if earlier else entry_id, op=op, before=before, after=after),
+            )
+        )
 
     def refile(self, entry: Entry) -> None:
         """Move an entry, unchanged, to the first file of its scope that has room. Anyone may."""
         self._touched.add((entry.project_id, entry.id))
         self.edits += [(entry, None, None), (None, entry, None)]
+
+    def rewrite(self, old: Entry, new: Entry | None) -> None:
+        """Write an entry's lines anew, or drop them, with no record in history and no check of the actor."""
+        self.edits.append((old, new, None))
+
+    def discard(self) -> None:
+        """Drop all that was collected, so that the step writes nothing."""
+        self.edits.clear()
 
     def note(self, change: Change) -> None:
         """Record something that alters no file."""
@@ -164,13 +196,45 @@ class Step:
         self._touched.add((old.project_id, old.id))
 
 
-class Store:
-    """Reads the entries of a memory folder as they are on disk, and writes changes with their history."""
+class _VisibleEntries(NamedTuple):
+    """A scope's entries by file, with and without those that were purged."""
 
-    def __init__(self, folder: Folder) -> None:
+    on_disk: Mapping[str, tuple[Entry, ...]]
+    shown: Mapping[str, tuple[Entry, ...]]
+    purged_ids: set[str]
+
+
+class _FilePlan(NamedTuple):
+    """One file as it is, if it exists, and as it must become. An empty document deletes it."""
+
+    file: MarkdownFile
+    old: Document | None
+    new: Document
+
+    @property
+    def old_text(self) -> str:
+        return self.old.text if self.old else ""
+
+    def rewrite(self, folder: Folder) -> rewrite.Rewrite:
+        old = self.old.text.encode() if self.old else None
+        return rewrite.Rewrite(folder.root / self.file.path, old, self.new.text.encode() or None)
+
+
+class Store:
+    """Reads the entries of a memory folder as they are on disk, and writes changes with their history.
+
+    It also notices what was changed by hand. A purged entry that an editor puts back is never returned.
+    """
+
+    def __init__(self, folder: Folder, state: State | None = None) -> None:
         self.folder = folder
-        self.history = History(folder)
+        self._state = state or State(folder)
+        self.history = History(folder, self._state)
+        self.hand_edits = HandEdits(folder, self.history, self._state)
         self._scopes: dict[str, ScopeFiles] = {}
+        self._looked_at: dict[str, object] = {}
+        """Each scope's `files` when hand edits were last looked for."""
+        self._visible: dict[str, _VisibleEntries] = {}
         self._guard = threading.RLock()
         self._cached_reads = threading.local()
 
@@ -190,7 +254,7 @@ class Store:
 
     def files(self, scope: str) -> Mapping[str, tuple[Entry, ...]]:
         """A scope's entries by file, as on disk now. What has not changed is the same object as before."""
-        return self._read(scope, lambda scope_files: scope_files.files)
+        return self._without_purged(scope).shown
 
     def entries(self, scopes: Iterable[str]) -> list[Entry]:
         """Every entry of these scopes, in file order."""
@@ -200,10 +264,27 @@ class Store:
         """The live entries that have exactly these ids, by id."""
         wanted, found = list(ids), dict[str, Entry]()
         for scope in scopes:
-            found |= self._read(
+            here = self._read(
                 scope, lambda scope_files: {i: scope_files.by_id[i] for i in wanted if i in scope_files.by_id}
             )
+            purged = self._without_purged(scope).purged_ids if here else ()
+            found |= {id_: entry for id_, entry in here.items() if id_ not in purged}
         return found
+
+    def with_same_comment(self, entry: Entry) -> list[Entry]:
+        """The other entries whose comment gives the same id as this one's, because a line was copied."""
+
+        def find(scope_files: ScopeFiles) -> list[Entry]:
+            written_ids = {
+                each: item.entry.id
+                for name, document in scope_files.documents.items()
+                for item, each in zip(document.items, scope_files.files[name], strict=True)
+                if not each.typed
+            }
+            id_ = written_ids.get(entry, entry.id)
+            return [each for each in written_ids if written_ids[each] == id_ and each != entry]
+
+        return self._read(entry.project_id, find)
 
     def problems(self, scopes: Iterable[str]) -> list[str]:
         """Why some files could not be read. Their entries are missing from every other answer."""
@@ -238,15 +319,71 @@ class Store:
     def step(self, actor: Actor, why: str, undoes: str = "") -> Iterator[Step]:
         """Lock, let the caller make changes, then write them all. An exception inside writes nothing."""
         with self.folder.lock():
-            # The disk is checked once a scope, not once for each entry of a batch.
-            seen: dict[str, ScopeFiles] = {}
-            step = Step(
-                lambda s: seen.get(s) or seen.setdefault(s, self._read(s, lambda scope_files: scope_files)),
-                actor,
-            )
+            self.hand_edits.record_changed_files(self.scopes())
+            with suppress(PiMemoryError):  # they stay hidden, and `notice_hand_edits` reports the cause
+                self._remove_purged()
+            self.protect_hand_edits()
+            step = self._new_step(actor)
             yield step
             if step.edits:
                 self._commit(step, why, undoes)
+
+    def notice_hand_edits(self, wait: float = LOCK_SECONDS) -> None:
+        """Record what was edited by hand since the last look, and remove purged entries that came back.
+
+        With nothing changed this takes no lock. Else it raises `files.Busy` after `wait` seconds without it.
+        """
+        with self._guard:
+            looked_at = {scope: scope_files.files for scope, scope_files in self._scopes.items()}
+        changed = self.hand_edits.any_file_changed(self.scopes())
+        if changed or any(repair.erase for repair in self.hand_edits.repairs()):
+            with self.folder.lock(timeout=wait):
+                self.hand_edits.record_changed_files(self.scopes())
+                self._remove_purged()
+        self._looked_at |= looked_at
+
+    def changed_since_noticed(self, scopes: Iterable[str]) -> bool:
+        """Whether `notice_hand_edits` may find something in these scopes. Free inside `cached_reads`."""
+        return any(self._read(s, lambda each: each.files) is not self._looked_at.get(s) for s in scopes)
+
+    def protect_hand_edits(self) -> None:
+        """Mark as `[user]` the learned entries that were reworded by hand. Hold the write lock.
+
+        Reading must not rewrite a file, so this waits for a step or a sync.
+        """
+        if not (repairs := [repair for repair in self.hand_edits.repairs() if repair.protect]):
+            return
+        step = self._new_step(HAND)
+        for repair in repairs:
+            if (entry := step.get(repair.protect, [repair.scope])) and not entry.protected:
+                step.rewrite(entry, msgspec.structs.replace(entry, user=True))
+        # Without the mark, `Review` still sees from history that the words are not a model's.
+        with suppress(PiMemoryError):
+            self._commit(step, "", "")
+            self.hand_edits.repaired(repairs)
+
+    def _remove_purged(self) -> None:
+        if not (repairs := [repair for repair in self.hand_edits.repairs() if repair.erase]):
+            return
+        step, purges = self._new_step(HAND), Purges(self.history)
+        suspects = {repair.erase for repair in repairs}
+        for scope in {repair.scope for repair in repairs}:
+            for entry in self._read(scope, lambda scope_files: list(scope_files.by_id.values())):
+                if purges.covers(entry.id, scope, entry.text, by_text=digest(mask(entry.text)) in suspects):
+                    step.rewrite(entry, None)
+        if step.edits:
+            self._commit(step, "", "")
+            self._state.erase_deleted()
+            paths = ", ".join(sorted({entry.file for entry, _, _ in step.edits if entry}))
+            self.hand_edits.tell(
+                f"Purged text had come back in {paths}, and was removed again "
+                f"({entry_count(len(step.edits))}). To have it back on purpose, use `pi-memory remember`."
+            )
+        self.hand_edits.repaired(repairs)
+
+    def _new_step(self, actor: Actor) -> Step:
+        # The disk is checked once a scope, not once for each entry of a batch.
+        return Step(cache(lambda scope: self._read(scope, lambda scope_files: scope_files)), actor)
 
     def _read(self, scope: str, take: Callable[[ScopeFiles], T]) -> T:
         with self._guard:
@@ -258,62 +395,84 @@ class Store:
                 checked.add(scope)
             return take(self._scopes[scope])
 
+    def _without_purged(self, scope: str) -> _VisibleEntries:
+        """History is asked only when the scope's files have changed."""
+        on_disk = self._read(scope, lambda scope_files: scope_files.files)
+        visible = self._visible.get(scope)
+        if not visible or visible.on_disk is not on_disk:
+            try:
+                purged = Purges(self.history).ids
+            except (PiMemoryError, OSError):  # entries must stay readable on a full or read-only disk
+                return _VisibleEntries(on_disk, on_disk, set())
+            shown = on_disk
+            if purged and any(entry.id in purged for entries in on_disk.values() for entry in entries):
+                shown = {name: tuple(e for e in each if e.id not in purged) for name, each in on_disk.items()}
+            visible = self._visible[scope] = _VisibleEntries(on_disk, shown, purged)
+        return visible
+
     def _commit(self, step: Step, why: str, undoes: str) -> None:
         """Stage the files, record history, then rename: a full disk fails early, and a kill loses nothing."""
+        changes = [change for _, _, change in step.edits if change]
         for _ in range(_TRIES):
+            self._forget_cached_reads()
             with self._guard:
                 plans = self._plan(step)
-            staged: list[files.Staged] = []
-            try:
-                for scope_files, name, _old, new in plans:
-                    if new.text:
-                        staged.append(files.Staged(scope_files.path / name, new.text))
-                if not _unchanged(plans):
-                    continue
-                if not step.written:
-                    changes = [change for _, _, change in step.edits if change]
-                    step.written = self.history.record(step.actor, why, changes, undoes)
-                # An editor takes no lock, so look once more, as late as can be.
-                if not _unchanged(plans):
-                    continue
-                for file in staged:
-                    file.publish()
-            finally:
-                for file in staged:
-                    file.discard()
-            with self._guard:
-                for scope_files, name, _old, new in plans:
-                    if new.text:
-                        scope_files.watched(name).expect(new.text, new)
-                    else:
-                        (scope_files.path / name).unlink()
-            return
+            if not all(self.hand_edits.has_seen(plan.file, plan.old_text) for plan in plans):
+                self.hand_edits.record_changed_files(self.scopes())
+                continue
+            rewrites = [plan.rewrite(self.folder) for plan in plans]
+            with rewrite.staged(rewrites) as waiting:
+                end, published = self.history.end(), False
+                written = self.history.record(step.actor, why, changes, undoes)
+                try:
+                    published = rewrite.publish_all(rewrites, waiting)
+                finally:
+                    if not published:
+                        history_files.truncate(end)
+            if published:
+                step.written = written
+                self._note_written(plans)
+                return
         raise PiMemoryError("Not saved: another program keeps rewriting the memory files. Try again.")
 
-    def _plan(self, step: Step) -> list[tuple[ScopeFiles, str, str, Document]]:
-        """Each file to write, with its old text. Those that gain entries come before those that lose some."""
-        edits: dict[str, tuple[dict[str, Entry | None], list[Entry]]] = {}
+    def _forget_cached_reads(self) -> None:
+        getattr(self._cached_reads, "checked", set()).clear()
+
+    def _note_written(self, plans: Sequence[_FilePlan]) -> None:
+        self._forget_cached_reads()
+        with self._guard:
+            for plan in plans:
+                self._scopes[plan.file.scope].watched(plan.file.name).expect(plan.new.text, plan.new)
+        # The step stands even if this fails: history then explains the difference at the next look.
+        with suppress(PiMemoryError), self._state.transaction():
+            for plan in plans:
+                self.hand_edits.note_written(plan.file, plan.new)
+
+    def _plan(self, step: Step) -> list[_FilePlan]:
+        """Each file to write. Those that gain entries come first, so that a moved entry is always in one."""
+        replaced: defaultdict[str, dict[Entry, Entry | None]] = defaultdict(dict)
+        added: defaultdict[str, list[Entry]] = defaultdict(list)
         for old, new, _ in step.edits:
             stays = old and new and (old.section, old.project_id) == (new.section, new.project_id)
             if old:
-                edits.setdefault(old.project_id, ({}, []))[0][old.id] = new if stays else None
+                replaced[old.project_id][old] = new if stays else None
             if new and not stays:
-                edits.setdefault(new.project_id, ({}, []))[1].append(new)
+                added[new.project_id].append(new)
         plans = []
-        for scope, (replace, add) in edits.items():
+        for scope in {**replaced, **added}:
             scope_files = self._read(scope, lambda scope_files: scope_files)
-            if gone := replace.keys() - scope_files.by_id.keys():
-                raise PiMemoryError(f"Entry {min(gone)} has just been changed by hand. Look at it again.")
-            for name, new_document in scope_files.plan(replace, add, step.places).items():
-                before = scope_files.documents.get(name)
-                loss = len(before.items if before else ()) - len(new_document.items)
-                plans.append((loss, (scope_files, name, before.text if before else "", new_document)))
-        return [plan for _, plan in sorted(plans, key=lambda pair: pair[0])]
+            for entry in replaced[scope]:
+                if _content(scope_files.by_id.get(entry.id)) != _content(entry):
+                    raise PiMemoryError(f"Entry {entry.id} has just been changed by hand. Look at it again.")
+            by_id = {old.id: new for old, new in replaced[scope].items()}
+            for name, document in scope_files.plan(by_id, added[scope], step.places).items():
+                plans.append(_FilePlan(MarkdownFile(scope, name), scope_files.documents.get(name), document))
+        return sorted(plans, key=lambda plan: len(plan.old.items if plan.old else ()) - len(plan.new.items))
 
 
 def _repeat_keys(entry: Entry) -> tuple[str, str]:
     return gate.repeat_key(entry.text), gate.repeat_key(entry.context)
 
 
-def _unchanged(plans: Sequence[tuple[ScopeFiles, str, str, Document]]) -> bool:
-    return all(files.read_text(scope_files.path / name) == old for scope_files, name, old, _ in plans)
+def _content(entry: Entry | None) -> object:
+    return entry and (entry.text, entry.context, entry.section, entry.user, entry.done, entry.typed)

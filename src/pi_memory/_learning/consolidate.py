@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from pi_memory._entries.model import Entry
@@ -25,7 +26,7 @@ from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.settings import Settings
-from pi_memory._workspace.state import digest
+from pi_memory._workspace.state import State, digest
 
 JOB = "Tidying memory"
 MAX_GROUPED_CHARS = 2000
@@ -196,8 +197,9 @@ class Consolidator:
                 files.write(scratch / name, text, durable=False)
             if self._folder.history.is_dir():
                 shutil.copytree(self._folder.history, Path(scratch, self._folder.history.name))
-            copy = Store(Folder(scratch))
-            counts = self._apply(copy, Review(copy), scopes, stale)
+            with closing(State(Folder(scratch))) as state:
+                copy = Store(Folder(scratch), state)
+                counts = self._apply(copy, Review(copy), scopes, stale)
             return counts, "".join(_diff(n, text, files.read_text(scratch / n)) for n, text in old.items())
 
 

@@ -183,10 +183,11 @@ def apply(step: Step, review: Review, operations: Sequence[Operation], settings:
             # The text may be that of another of them, which then is the one that stays.
             counts["merged"] += outcome.entry.id != keep.id
             keep = outcome.entry
-        why = f"{operation.kind}: see {keep.id}" if keep else "the todo is no longer open"
+        why = "" if keep else "the todo is no longer open"
+        successor = {"merged_into" if operation.kind == "merged" else "replaced_by": keep.id} if keep else {}
         for entry in drop:
             if not keep or entry.id != keep.id:
-                waits = review.retract(step, entry, settings, "remove", why)
+                waits = review.retract(step, entry, settings, "remove", why, **successor)
                 counts["held" if waits else operation.kind] += 1
         if keep:
             kept.add(keep.id)

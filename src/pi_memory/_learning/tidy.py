@@ -19,7 +19,7 @@ def stale_todos(store: Store, scopes: Sequence[str]) -> list[Entry]:
     old = [
         e for e in store.entries(scopes) if e.section == "Todos" and not e.protected and e.timestamp < limit
     ]
-    last = {change.id: change for change in store.history.changes('"section":"Todos"')} if old else {}
+    last = {change.id: change for change in store.history.changes_to(entry.id for entry in old)}
     return [
         entry
         for entry in old
@@ -30,32 +30,30 @@ def stale_todos(store: Store, scopes: Sequence[str]) -> list[Entry]:
 
 
 def removable(entries: Sequence[Entry], stale: Sequence[Entry]) -> list[tuple[Entry, str, str]]:
-    """Those of one scope's entries that can go: each with what to count it as, and why."""
+    """Those of one scope's entries that can go: each with why, or else the id of the copy that stays."""
     found, old = [], set(stale)
     same: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in entries:
         if entry.done:
             # A ticked bullet may have open ones nested in it.
             if entry.section == "Todos" and "[ ]" not in entry.text:
-                found.append((entry, "retired", "the todo is ticked off"))
+                found.append((entry, "the todo is ticked off", ""))
         elif entry in old:
-            found.append((entry, "retired", f"the todo is over {STALE_DAYS} days old"))
+            found.append((entry, f"the todo is over {STALE_DAYS} days old", ""))
         else:
             same[repeat_key(entry.text), repeat_key(entry.context)].append(entry)
     for copies in same.values():
         keep = min(copies, key=lambda entry: (not entry.protected, entry.section == "Todos"))
-        found += [
-            (e, "merged", f"a repeat of {keep.id}") for e in copies if e is not keep and not e.protected
-        ]
+        found += [(e, "", keep.id) for e in copies if e is not keep and not e.protected]
     return found
 
 
 def remove_removable(step: Step, entries: Sequence[Entry], stale: Sequence[Entry]) -> Counter[str]:
     """Remove what `removable` finds, and count it by kind."""
     counts = Counter[str]()
-    for entry, kind, why in removable(entries, stale):
-        step.remove(entry, why)
-        counts[kind] += 1
+    for entry, why, kept_id in removable(entries, stale):
+        step.remove(entry, why, merged_into=kept_id)
+        counts["merged" if kept_id else "retired"] += 1
     return counts
 
 

@@ -80,7 +80,7 @@ def find_corrections(services: Services, caller: Caller, context: ModelContext) 
         removed, cap_incomplete = [], False
 
     gone_from_cap = cap.seen.keys() - live.keys()
-    if gone_from_cap and any(s.op == "purge" and s.id in gone_from_cap for s in store.history.tombstones()):
+    if gone_from_cap and any(purge.id in gone_from_cap for purge in store.history.purges()):
         new_cap = render_cap(services, caller)
         known |= new_cap.seen
 

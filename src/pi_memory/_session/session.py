@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from pi_memory._actions import caps, setup
+from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
 from pi_memory._actions.recall import recall_problems, select_for_message
 from pi_memory._actions.switch import why_off
 from pi_memory._actions.why import Stopwatch
@@ -178,6 +179,8 @@ class Session:
 
     @timed("context")
     def _check_context(self, context: ModelContext) -> Corrections:
+        look_for_hand_edits(self.services, self.caller.scopes)
+        self.notices += take_hand_edit_notices(self.services, self.caller)
         self.notices += recall_problems(self.services, self.caller)
         return find_corrections(self.services, self.caller, context)
 
@@ -265,6 +268,7 @@ class Session:
 
     def _prepare(self) -> None:
         setup.init(self.services, self.caller, project_file=False)
+        look_for_hand_edits(self.services)
         sessions.note_active(self.services, self.caller, self.file)
         sessions.retry_those_waiting_for_key(self.services, self.caller)
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from pi_memory._actions import recall, transfer
+from pi_memory._actions.hand_edits import take_hand_edit_notices
 from pi_memory._actions.notices import standing_notices
 from pi_memory._entries.model import Actor
 from pi_memory._errors import PiMemoryError
@@ -136,6 +137,7 @@ class RequestHandler:
     def _command(self, session: Session, request: Request, _: float) -> Frame:
         args = str(request.args or "")
         self._slash_commands.run(self._services, session.caller, request.name, args, dialogs=request.dialogs)
+        session.notices += take_hand_edit_notices(self._services, session.caller)
         return {"status": session.status_line()}
 
     def _tool(self, session: Session, request: Request, _: float) -> Frame:

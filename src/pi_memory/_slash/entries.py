@@ -191,9 +191,7 @@ def _undo(screen: Screen, services: Services, caller: Caller, step: str) -> None
 
 
 def _history(screen: Screen, services: Services, caller: Caller, id_: str) -> None:
-    changes = [
-        change for change in undo.history(services, caller, id_ or None) if id_ or change.who != "tracker"
-    ]
+    changes = undo.history(services, caller, id_ or None, latest=_HISTORY_SHOWN)
     screen.say(words.history(changes[-_HISTORY_SHOWN:]))
 
 

@@ -1,6 +1,5 @@
 """Decide, id by id, which entries are live after a merge, and how each reads."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -10,12 +9,11 @@ from msgspec.structs import replace
 from pi_memory._entries.history import Change, is_tombstone_of, restore, snapshot, tombstone
 from pi_memory._entries.markdown import derived_id
 from pi_memory._entries.model import Entry
+from pi_memory._entries.purged import LINE_ID
 from pi_memory._safety.secrets import mask
 from pi_memory._sync.threeway import Sides
 
 _REMOVALS = ("forget", "purge", "remove")
-_LINE_ID = re.compile(r".+\.md:\d+")
-"""The original named some entries for their file and line, so unrelated ones may share such an id."""
 
 
 class MergedEntries(NamedTuple):
@@ -42,7 +40,7 @@ class _UnsharedChanges:
             if change.op in _REMOVALS and (before := restore(change.before))
         }
         self._outdated = {
-            (change.id, before.text)
+            (before.id, before.text)
             for change in self.changes
             if change.op in (*_REMOVALS, "edit") and (before := restore(change.before))
         }
@@ -80,7 +78,7 @@ def merge(
             kept = [mine] if _stays(base, mine, ours, theirs, joining=not sides.base) else []
         elif other and other.id not in purged_there:
             kept = [other] if _stays(base, other, theirs, ours, joining=not sides.base) else []
-        if len(kept) > 1 and (base or not _LINE_ID.fullmatch(kept[0].id)):
+        if len(kept) > 1 and (base or not LINE_ID.fullmatch(kept[0].id)):
             before, after = map(snapshot, kept)
             why = "it was edited on two machines"
             notes.append(Change(id=kept[1].id, op="conflict", why=why, before=before, after=after))
@@ -141,7 +139,7 @@ def _ids_lost_to_purges(
         if entry.id in known:
             continue
         copy = entry.id in twins or any(is_tombstone_of(purge.tombstone, entry.text) for purge in purges)
-        if not copy and entry.id not in shared and _LINE_ID.fullmatch(entry.id):
+        if not copy and entry.id not in shared and LINE_ID.fullmatch(entry.id):
             ids.discard(entry.id)
         elif copy and entry.id not in ids:
             ids.add(entry.id)

@@ -10,8 +10,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
@@ -50,6 +52,13 @@ _NO_PROMPTS = {
 _REFUSED = re.compile(
     r"(?i)authentication|permission denied \(|could not read (username|password)|host key|error: 40[13]"
 )
+
+
+class Blob(NamedTuple):
+    """A file's content in the repository."""
+
+    id: bytes
+    size: int
 
 
 class GitFailed(PiMemoryError):
@@ -106,16 +115,22 @@ class SyncRepo:
         """The latest commit in the history of both; empty when there is none."""
         return ours if ours == theirs else ours and theirs and self._run_or_empty("merge-base", ours, theirs)
 
-    def read(self, commit: str) -> Tree:
-        """The synced files of a commit. Symlinks and all other paths are left out."""
-        ids, total = {}, 0
+    def listing(self, commit: str) -> dict[str, Blob]:
+        """The synced files of a commit, by path. Symlinks and all other paths are left out."""
+        found = {}
         for row in self._run("ls-tree", "-rlz", commit).split(b"\0")[:-1] if commit else ():
             facts, _, name = row.partition(b"\t")
             mode, _, id_, size = facts.split()
             if mode.startswith(b"100") and tree.is_synced(path := name.decode(errors="surrogateescape")):
-                tree.check_size(f"{path} on the remote", int(size))
-                ids[path], total = id_, total + int(size)
-        if total > _MAX_TREE_BYTES:
+                found[path] = Blob(id_, int(size))
+        return found
+
+    def read(self, listing: Mapping[str, Blob], skip: Container[str] = ()) -> Tree:
+        """The content of the listed files, except those in `skip`."""
+        ids = {path: blob.id for path, blob in listing.items() if path not in skip}
+        for path in ids:
+            tree.check_size(f"{path} on the remote", listing[path].size)
+        if sum(listing[path].size for path in ids) > _MAX_TREE_BYTES:
             raise PiMemoryError("Not synced: the remote holds over 1 GB of memory files. Check its URL.")
         if wanted := set(ids.values()) - self._blobs.keys():
             out, at = self._run("cat-file", "--batch", feed=b"".join(id_ + b"\n" for id_ in wanted)), 0

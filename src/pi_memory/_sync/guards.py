@@ -8,6 +8,7 @@ from functools import cache
 import msgspec
 
 from pi_memory._entries import markdown
+from pi_memory._entries.history import HAND
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask, scan
 from pi_memory._sync import history, topics, tree
@@ -37,7 +38,11 @@ def lost_files(folder: Folder, base: Tree, ours: Tree) -> dict[str, int]:
     now = {id_ for version in reader.read(ours, scopes, here).values() for id_ in version.by_id}
     then[LEDGER] = set(topics.read_rows(base, REMOTE))
     now.update(topics.read_rows(ours, here))
-    explained = {change.id for change in history.unshared_changes(ours, base) if change.after is None}
+    explained = {
+        change.id
+        for change in history.unshared_changes(ours, base)
+        if change.after is None and change.who != HAND.who
+    }
     found = {}
     for path in paths:
         had = then.get(path, set())

@@ -1,12 +1,17 @@
 """Merge history files, and list the changes that one side has and the other lacks."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import accumulate
 
+from pi_memory._entries import history_files
 from pi_memory._entries.history import PURGED, Change, decode
 from pi_memory._sync import tree
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import Tree
+from pi_memory._workspace import files
+from pi_memory._workspace.folder import Folder
 
 _Lines = dict[bytes, bytes]
 
@@ -28,6 +33,29 @@ def merge_file(sides: Sides[bytes]) -> bytes:
     # A purge drops a torn line that it cannot blank, and that line must not come back.
     dropped = {line for line in (*new, *there.values()) if line in before and not decode(line)}
     return b"".join(swaps.get(line, line) + b"\n" for line in (*theirs, *new) if line not in dropped)
+
+
+def split_oversize(folder: Folder, remote_content: Callable[[str], bytes]) -> None:
+    """Move the end of each history file that is too large to sync into files of the usual size.
+
+    The first release wrote one file a machine, and refuses any above 64 MB. Lines that the remote has stay
+    where they are: a machine on that release would put them back. Hold the write lock.
+    """
+    for path in filter(tree.is_history, tree.paths(folder)):
+        files.refuse_broken_link(file := folder.root / path)
+        if file.stat().st_size <= files.MAX_FILE_BYTES:
+            continue
+        lines, sent = _lines(file.read_bytes()), _lines(remote_content(path))
+        known = _lines_missing_from(sent, lines)
+        unsent = {line for key, line in _lines_missing_from(lines, sent).items() if key not in known}
+        last_sent = max((at for at, line in enumerate(lines) if line not in unsent), default=-1)
+        sizes = list(accumulate(len(line) + 1 for line in lines))
+        # Half the limit, for the sake of machines that had the file from an earlier remote.
+        cut = max(last_sent + 1, bisect_right(sizes, files.MAX_FILE_BYTES // 2))
+        for number, batch in enumerate(history_files.batches(lines[cut:]), 1):
+            part = file.with_name(history_files.part_name(file.name, number))
+            files.write(part, merge_file(Sides(b"", batch, part.read_bytes())) if part.exists() else batch)
+        files.write(file, b"".join(line + b"\n" for line in lines[:cut]))
 
 
 def unshared_changes(side: Tree, other: Tree) -> list[Change]:

@@ -10,15 +10,17 @@ from pathlib import Path
 
 import msgspec
 
-from pi_memory._entries.history import Change, History
-from pi_memory._entries.model import Actor
+from pi_memory._entries import rewrite
+from pi_memory._entries.differences import Difference
+from pi_memory._entries.history import Change
+from pi_memory._entries.model import Actor, new_id
+from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError
 from pi_memory._sync import setup, tree
 from pi_memory._sync.merge import MergeResult, merge
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import Tree
 from pi_memory._workspace import files
-from pi_memory._workspace.folder import Folder
 
 OnPurge = Callable[[Sequence[str], Sequence[str]], object]
 """Gets the ids and texts of purged entries, under the write lock. After a kill it may get them again."""
@@ -44,6 +46,9 @@ class _Journal(msgspec.Struct, frozen=True):
     notes: list[Change] = []
     purged_ids: list[str] = []
     purged_texts: list[str] = []
+    step: str = ""
+    """The step under which `notes` are recorded. It tells whether they have been."""
+    by_hand: list[Difference] = []
 
 
 class _StagedForSync(files.Staged):
@@ -59,13 +64,16 @@ class _StagedForSync(files.Staged):
 class MergeWriter:
     """Writes a merge into the memory folder through a journal. Hold the write lock around each call."""
 
-    def __init__(self, folder: Folder, history: History, on_purge: OnPurge | None) -> None:
-        self._folder, self._history, self._on_purge = folder, history, on_purge
-        self._path = setup.state_folder(folder) / "journal"
+    def __init__(self, store: Store, on_purge: OnPurge | None) -> None:
+        self._store, self._folder, self._on_purge = store, store.folder, on_purge
+        self._path = setup.state_folder(store.folder) / "journal"
 
-    def apply(self, ours: Tree, merged: MergeResult, base: str, theirs: Tree) -> None:
-        """Turn the local files from `ours` into the merge, and make the remote's commit the base."""
-        self._write(_Journal(base, setup.digests(theirs)), ours, merged)
+    def apply(self, ours: Tree, merged: MergeResult, base: str, digests: dict[str, str]) -> None:
+        """Turn the local files from `ours` into the merge, and make the remote's commit the new base.
+
+        `digests` are those of that commit's files.
+        """
+        self._write(_Journal(base, digests, step=new_id(), by_hand=merged.by_hand), ours, merged)
         self._finish()
 
     def _finish(self) -> None:
@@ -80,11 +88,14 @@ class MergeWriter:
             if not pending:
                 self._close(journal)
                 return
-            ours = tree.read(self._folder)
+            ours = tree.read(
+                self._folder, skip=set(filter(tree.is_history, tree.paths(self._folder))) - set(pending)
+            )
+            self._store.notice_hand_edits()
             old = {**ours, **{path: write.old for path, write in pending.items()}}
             new = {**ours, **{path: write.new for path, write in pending.items()}}
             base, theirs = ({p: c for p, c in side.items() if c is not None} for side in (old, new))
-            self._write(journal, ours, merge(self._folder, Sides(base, ours, theirs)))
+            self._write(journal, ours, merge(self._store, Sides(base, ours, theirs)))
         raise PiMemoryError("Not synced: another program keeps rewriting the memory files. Try again.")
 
     def recover(self) -> None:
@@ -130,24 +141,24 @@ class MergeWriter:
                 Path(write.temporary).unlink(missing_ok=True)
         for path, write in writes.items():
             target = self._folder.root / path
-            # An editor takes no lock, so look once more, as late as can be.
-            if (target.read_bytes() if target.exists() else None) != write.old:
+            if not rewrite.publish(rewrite.Rewrite(target, write.old, write.new), staged.get(path)):
                 return
-            if path in staged:
-                staged[path].publish()
-            else:
-                target.unlink()
+            if tree.is_markdown(path):
+                self._store.hand_edits.note_synced(tree.markdown_file(path), (write.new or b"").decode())
+            if write.new is None:
                 with suppress(OSError):
                     target.parent.rmdir()
 
     def _close(self, journal: _Journal) -> None:
         """Record the merge's own changes, carry out its purges, move the base, and delete the journal."""
-        if journal.notes:
-            recorded = {(change.op, change.id) for change in self._history.changes('"who":"sync"')}
+        history = self._store.history
+        if journal.notes and not (journal.step and history.step(journal.step)):
             notes = {(note.op, note.id): note for note in journal.notes}
-            self._history.record(Actor("sync"), "", [notes[key] for key in notes if key not in recorded])
+            history.record(Actor("sync"), "", notes.values(), step=journal.step)
+        if journal.by_hand:
+            self._store.hand_edits.record(journal.by_hand, " on another machine")
         if journal.purged_ids:
-            self._history.blank(journal.purged_ids, journal.purged_texts)
+            history.blank(journal.purged_ids, journal.purged_texts)
             if self._on_purge:
                 self._on_purge(journal.purged_ids, journal.purged_texts)
         setup.update(self._folder, base=journal.base, digests=journal.digests, pushed=())

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Container
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from typing import Literal
@@ -10,10 +11,11 @@ import msgspec
 
 from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._sync import guards, setup, topics, tree
+from pi_memory._sync import guards, history, setup, topics, tree
 from pi_memory._sync.git import GitFailed, SyncRepo, checked_url
 from pi_memory._sync.journal import MergeWriter, OnPurge
 from pi_memory._sync.merge import merge
+from pi_memory._sync.setup import SyncSetup
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import Tree
 from pi_memory._workspace import files
@@ -63,7 +65,7 @@ def _sync_under_lock(
         except files.Busy:
             raise files.Busy("Another sync is running. Try again when it has finished.") from None
         try:
-            return _sync(folder, MergeWriter(folder, store.history, on_purge), url, on_lost_file)
+            return _sync(store, MergeWriter(store, on_purge), url, on_lost_file)
         except (PiMemoryError, OSError) as error:
             message = (
                 describe(error) if isinstance(error, PiMemoryError) else f"Not synced: {describe(error)}"
@@ -74,7 +76,8 @@ def _sync_under_lock(
             raise PiMemoryError(message) from None
 
 
-def _sync(folder: Folder, writer: MergeWriter, url: str, on_lost_file: _OnLostFile) -> SyncReport:
+def _sync(store: Store, writer: MergeWriter, url: str, on_lost_file: _OnLostFile) -> SyncReport:
+    folder = store.folder
     with folder.lock():
         writer.recover()
     repo = SyncRepo(folder, url)
@@ -83,14 +86,23 @@ def _sync(folder: Folder, writer: MergeWriter, url: str, on_lost_file: _OnLostFi
     received = conflicts = 0
     for attempt in range(_TRIES):
         current = setup.update(folder, url=url)
-        landed = (commit for commit in current.pushed if repo.common_ancestor(commit, tip) == commit)
-        # A remote that was rewound or replaced lacks our base, and what it lost must not pass for deleted.
-        base, theirs = repo.read(next(landed, "") or repo.common_ancestor(current.base, tip)), repo.read(tip)
+        commits = _Commits(repo, current, tip)
+        commits.read(commits.shared_history(folder))  # most of the reading, before the lock is taken
         with folder.lock():
-            ours = tree.read(folder)
-            merged = merge(folder, Sides(_base_to_merge_from(folder, base, ours, on_lost_file), ours, theirs))
-            writer.apply(ours, merged, tip, theirs)
-            ours = tree.read(folder)
+            history.split_oversize(folder, commits.remote_content)
+            shared = commits.shared_history(folder)
+            base, theirs = commits.read(shared)
+            ours = _read_local(store, shared)
+            lost = _files_to_restore(folder, base, ours, on_lost_file)
+            base = {path: content for path, content in base.items() if path not in lost}
+            merged = merge(store, Sides(base, ours, theirs), restoring=lost)
+            writer.apply(ours, merged, tip, shared | setup.digests(theirs))
+            # A purge that has just arrived may have rewritten any history file.
+            shared = commits.shared_history(folder)
+            ours, theirs = _read_local(store, shared), commits.read(shared)[1]
+            stamps = {
+                path: files.stamp(folder.root / path) for path in (*shared, *ours) if tree.is_history(path)
+            }
         received += merged.received
         conflicts += sum(note.op == "conflict" for note in merged.notes)
         outgoing = topics.without_settings(ours, folder)
@@ -112,16 +124,61 @@ def _sync(folder: Folder, writer: MergeWriter, url: str, on_lost_file: _OnLostFi
             break
     else:
         raise PiMemoryError("Nothing was sent: other machines kept pushing first. Sync again.")
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    setup.update(folder, base=tip, digests=setup.digests(outgoing), pushed=(), last_sync=now, last_error="")
+    now, digests = datetime.now(UTC).isoformat(timespec="seconds"), shared | setup.digests(outgoing)
+    hashed = {path: (stamp, digests[path]) for path, stamp in stamps.items()}
+    setup.update(folder, base=tip, digests=digests, hashed=hashed, pushed=(), last_sync=now, last_error="")
     if tip:
         repo.set_head(tip)
     remote = setup.without_credentials(url)
     return SyncReport(remote=remote, received=received, sent=merged.sent, conflicts=conflicts)
 
 
-def _base_to_merge_from(folder: Folder, base: Tree, ours: Tree, on_lost_file: _OnLostFile) -> Tree:
-    """The base, without the lost files that are to be restored: their entries then count as new."""
+class _Commits:
+    """The two commits that the local files are merged with: the base, and the remote's tip."""
+
+    def __init__(self, repo: SyncRepo, current: SyncSetup, tip: str) -> None:
+        landed = (commit for commit in current.pushed if repo.common_ancestor(commit, tip) == commit)
+        # A remote that was rewound or replaced lacks our base, and what it lost must not pass for deleted.
+        base = next(landed, "") or repo.common_ancestor(current.base, tip)
+        self._repo, self._setup = repo, current
+        self._theirs = repo.listing(tip)
+        self._base = self._theirs if base == tip else repo.listing(base)
+        self._base_digests = current.digests if base == current.base else {}
+
+    def shared_history(self, folder: Folder) -> dict[str, str]:
+        """The digests of the history files that are the same here and in both commits. None is read."""
+        return {
+            path: digest
+            for path, digest in setup.known_digests(folder, self._setup).items()
+            if digest == self._base_digests.get(path) and self._base.get(path) == self._theirs.get(path)
+        }
+
+    def read(self, skip: Container[str]) -> tuple[Tree, Tree]:
+        """The files of the base and of the tip."""
+        return self._repo.read(self._base, skip), self._repo.read(self._theirs, skip)
+
+    def remote_content(self, path: str) -> bytes:
+        """One file of the tip; empty if it has none."""
+        return self._repo.read({path: self._theirs[path]})[path] if path in self._theirs else b""
+
+
+def _read_local(store: Store, skip: Container[str]) -> Tree:
+    """The local files, with every edit by hand in history and no purged entry. Hold the write lock."""
+    for _ in range(_TRIES):
+        store.notice_hand_edits()
+        store.protect_hand_edits()
+        local = tree.read(store.folder, skip)
+        markdown = {
+            path: tree.decode(local[path], str(store.folder.root / path))
+            for path in filter(tree.is_markdown, local)
+        }
+        if all(store.hand_edits.has_seen(tree.markdown_file(path), text) for path, text in markdown.items()):
+            return local
+    raise PiMemoryError("Not synced: another program keeps rewriting the memory files. Try again.")
+
+
+def _files_to_restore(folder: Folder, base: Tree, ours: Tree, on_lost_file: _OnLostFile) -> set[str]:
+    """The files that were deleted or emptied here, and whose entries are to come back."""
     lost = {} if on_lost_file == "send" else guards.lost_files(folder, base, ours)
     if lost and on_lost_file == "stop":
         path, count = min(lost.items())
@@ -130,4 +187,4 @@ def _base_to_merge_from(folder: Folder, base: Tree, ours: Tree, on_lost_file: _O
             "Run `pi-memory sync init URL` to get them back, or `pi-memory sync --force` to drop them "
             "on every machine."
         )
-    return {path: content for path, content in base.items() if path not in lost}
+    return set(lost)

@@ -28,6 +28,8 @@ class SyncSetup(msgspec.Struct, frozen=True, kw_only=True):
     """Commits on top of `base` that we tried to push. One may have landed without our hearing of it."""
     last_sync: str = ""
     last_error: str = ""
+    hashed: dict[str, tuple[files.Stamp, str]] = {}
+    """For each history file, a stamp that it had and its digest then. It spares reading the file."""
 
 
 class SyncState(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,7 +56,12 @@ def state(folder: Folder) -> SyncState | None:
         return None
     waiting: list[str] = []
     with suppress(PiMemoryError, OSError):  # the rest of `status` names a file that cannot be read
-        now = digests(topics.without_settings(tree.read(folder), folder))
+        known = known_digests(folder, setup)
+        # History that the last sync did not have waits whatever it holds.
+        known |= {
+            path: "new" for path in tree.paths(folder) if tree.is_history(path) and path not in setup.digests
+        }
+        now = known | digests(topics.without_settings(tree.read(folder, skip=known), folder))
         waiting = sorted(path for path in now | setup.digests if now.get(path) != setup.digests.get(path))
     return SyncState(
         remote=without_credentials(setup.url),
@@ -84,6 +91,14 @@ def update(folder: Folder, **fields: object) -> SyncSetup:
 def digests(contents: Tree) -> dict[str, str]:
     """A short hash of each file, by path."""
     return {path: hashlib.sha256(content).hexdigest()[:24] for path, content in contents.items()}
+
+
+def known_digests(folder: Folder, setup: SyncSetup) -> dict[str, str]:
+    """The digests of the history files that have not changed since a sync hashed them."""
+    root = f"{folder.root}/"
+    return {
+        path: digest for path, (stamp, digest) in setup.hashed.items() if files.stamp(root + path) == stamp
+    }
 
 
 def without_credentials(text: str) -> str:

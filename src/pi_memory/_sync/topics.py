@@ -1,5 +1,6 @@
 """Merge the ledger's topics by id. Its settings stay on each machine."""
 
+import heapq
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -115,5 +116,11 @@ def _merge_topic(sides: Sides[Json | None]) -> Json | None:
             row[key] = merge_sets(values.base or [], values.ours, values.theirs)
     if earlier["userTitle"] and not later["userTitle"]:
         row["title"] = earlier["title"]
-    row["decisions"].sort(key=lambda decision: decision["at"])
+    # Each machine's decisions keep their order, whatever its clock did. Times only interleave the two lists.
+    kept, shared = row["decisions"], [each for each in earlier["decisions"] if each in later["decisions"]]
+    own = (
+        [each for each in side["decisions"] if each in kept and each not in shared]
+        for side in (earlier, later)
+    )
+    row["decisions"] = [*shared, *heapq.merge(*own, key=lambda decision: decision["at"])]
     return row | {"tags": row["tags"][:MAX_TAGS], "lastUpdated": later["lastUpdated"]}

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from pi_memory._entries.seen import MarkdownFile
 from pi_memory._errors import PiMemoryError
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
@@ -46,26 +47,36 @@ def scope_of(path: str) -> str:
     return path.split("/")[1] if path.startswith("projects/") else ""
 
 
+def markdown_file(path: str) -> MarkdownFile:
+    """The scope and name of a Markdown file's path."""
+    return MarkdownFile(scope_of(path), path.rpartition("/")[2])
+
+
 def path_in(scope: str, name: str) -> str:
     """The path of a scope's file, relative to the memory folder."""
     return f"projects/{scope}/{name}" if scope else name
 
 
-def read(folder: Folder) -> dict[str, bytes]:
-    """The content of every local file that is synced.
+def read(folder: Folder, skip: Container[str] = ()) -> dict[str, bytes]:
+    """The content of every local file that is synced, except those in `skip`.
 
     A file that cannot be read raises, since leaving it out would look like a deletion.
     """
+    tree = {}
+    for path in paths(folder):
+        if path not in skip:
+            files.refuse_broken_link(folder.root / path)
+            check_size(str(folder.root / path), (folder.root / path).stat().st_size)
+            tree[path] = (folder.root / path).read_bytes()
+    return tree
+
+
+def paths(folder: Folder) -> list[str]:
+    """The path of every local file that is synced."""
     places = ["", "history/", *(f"projects/{name}/" for name in _list_folder(folder.projects))]
     for place in places:
         files.refuse_broken_link(folder.root / place)
-    paths = [place + name for place in places for name in _list_folder(folder.root / place)]
-    tree = {}
-    for path in filter(is_synced, paths):
-        files.refuse_broken_link(folder.root / path)
-        check_size(str(folder.root / path), (folder.root / path).stat().st_size)
-        tree[path] = (folder.root / path).read_bytes()
-    return tree
+    return [path for at in places for name in _list_folder(folder.root / at) if is_synced(path := at + name)]
 
 
 def check_size(name: str, size: int) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import groupby
 
+from pi_memory._actions.purge import Purged
 from pi_memory._actions.undo import Undone
 from pi_memory._entries.history import Change, Snapshot
 from pi_memory._entries.model import UNDATED, Entry
@@ -75,9 +76,11 @@ def outcome(result: Outcome) -> str:
     return f"{said}: {line(entry, 200)}{masked}"
 
 
-def purged(entry: Entry) -> str:
+def purged(result: Purged) -> str:
     """The confirmation of a purge, with what it cannot reach."""
-    return f"Purged {entry.id} from the files, history, index and logs. {PURGE_LIMITS}"
+    copies = f" and {count(len(result.copies), 'copy', 'copies')} of it" if result.copies else ""
+    done = f"Purged {result.entry.id}{copies} from the files, history, index and logs. {PURGE_LIMITS}"
+    return f"{done}\n{result.warning}" if result.still_in else done
 
 
 def proposal(waiting: Proposal) -> str:

@@ -26,6 +26,18 @@ T = TypeVar("T")
 MIGRATIONS = (
     "CREATE TABLE records (id INTEGER PRIMARY KEY, kind TEXT, key TEXT, value BLOB, UNIQUE (kind, key))",
     "CREATE INDEX records_by_age ON records (kind, id)",
+    # The index of history, which `_entries.history_index` owns.
+    "CREATE TABLE history_files (name TEXT PRIMARY KEY, stamp TEXT, size INT, checksum INT, last_order INT)",
+    "CREATE TABLE history_lines (file TEXT, start INT, length INT, place INT, id TEXT, step TEXT, op TEXT, "
+    "who TEXT, device TEXT, undoes TEXT, PRIMARY KEY (file, start)) WITHOUT ROWID",
+    "CREATE INDEX history_by_id ON history_lines (id)",
+    "CREATE INDEX history_by_step ON history_lines (step)",
+    "CREATE INDEX history_by_place ON history_lines (place) WHERE who != 'tracker'",
+    "CREATE INDEX history_by_op ON history_lines (op) WHERE op NOT IN ('add', 'edit')",
+    "CREATE INDEX history_undos ON history_lines (undoes, id) WHERE undoes != ''",
+    # The entries of each Markdown file as last seen, which `_entries.seen` owns.
+    "CREATE TABLE seen_files (scope BLOB, name BLOB, stamp TEXT, digest TEXT, entries BLOB, "
+    "UNIQUE (scope, name))",
 )
 """Append only. A database's `user_version` is the number of these that it has had."""
 
