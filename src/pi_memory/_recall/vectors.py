@@ -13,6 +13,7 @@ from pi_memory._embedding.reading import SKETCH, Reading
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.log import logger_for
+from pi_memory._workspace.windows import sqlite_uri
 
 _APPLICATION_ID = 0x50694D32
 _SCHEMA = f"""
@@ -163,8 +164,8 @@ class VectorFile:
 
 
 def _connect(path: Path, mode: str, patience: float = _BUSY_SECONDS) -> closing[sqlite3.Connection]:
-    uri = f"{Path(os.path.abspath(path)).as_uri()}?mode={mode}"
-    return closing(sqlite3.connect(uri, patience, isolation_level=None, uri=True))
+    uri = f"{sqlite_uri(Path(os.path.abspath(path)))}?mode={mode}"
+    return closing(sqlite3.connect(uri, timeout=patience, isolation_level=None, uri=True))
 
 
 def _sound(blob: object, dim: int) -> Reading | None:

@@ -4,6 +4,7 @@ from html import escape
 
 from pi_memory._scheduler.job import DESCRIPTION, HOUR, DailyJob
 from pi_memory._scheduler.steps import DeleteFile, RunCommand, SchedulerStep, WriteFile
+from pi_memory._workspace.windows import batch_word
 
 _TASK, _BATCH, _DEFINITION = "PiMemoryMaintenance", "maintenance.cmd", "maintenance.xml"
 
@@ -26,13 +27,11 @@ def uninstall(job: DailyJob) -> list[SchedulerStep]:
 
 def _batch(job: DailyJob) -> str:
     lines = ["@echo off", "chcp 65001 >nul", "setlocal DisableDelayedExpansion", 'cd /d "%USERPROFILE%"']
-    lines += [f"set {_quote(f'{name}={value}')}" for name, value in job.environment.items()]
-    lines.append(f"{' '.join(map(_quote, job.command))} >>{_quote(job.log)} 2>>{_quote(job.error_log)}")
+    lines += [f"set {batch_word(f'{name}={value}')}" for name, value in job.environment.items()]
+    lines.append(
+        f"{' '.join(map(batch_word, job.command))} >>{batch_word(job.log)} 2>>{batch_word(job.error_log)}"
+    )
     return "".join(line + "\r\n" for line in lines)
-
-
-def _quote(word: str) -> str:
-    return '"' + word.replace("%", "%%") + '"'
 
 
 def _definition(job: DailyJob) -> str:

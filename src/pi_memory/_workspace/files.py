@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from pi_memory._errors import PiMemoryError
+from pi_memory._workspace.windows import retry_while_in_use
 
 T = TypeVar("T")
 Stamp = tuple[int, int, int, int] | None
@@ -44,7 +45,7 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise PiMemoryError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB. Split it.")
-        return path.read_bytes().decode()
+        return retry_while_in_use(path.read_bytes).decode()
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except UnicodeDecodeError as error:
@@ -86,7 +87,7 @@ class Staged:
             raise OSError(error.errno, error.strerror, str(path)) from None
 
     def publish(self) -> None:
-        os.replace(self._temporary, self._target)
+        retry_while_in_use(lambda: os.replace(self._temporary, self._target))
         if self._durable and os.name == "posix":
             folder = os.open(self._target.parent, os.O_RDONLY)
             try:
@@ -123,7 +124,7 @@ def append_lines(path: Path, lines: bytes) -> None:
 def read_state(path: Path, kind: type[T], default: T) -> T:
     """JSON that we can do without: a missing or damaged file gives `default`."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(retry_while_in_use(path.read_bytes), type=kind)
     except (OSError, ValueError, RecursionError):
         return default
 
