@@ -249,6 +249,23 @@ def test_settings_that_the_job_will_not_see_are_named(machine):
     assert "does not see this shell's PI_MEMORY_HELPER_MODEL" in machine.say("scheduler", "sync")
 
 
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]], ids=["real", "dry run"])
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [
+        *((name, "/login") for name in ("DEEPSEEK_API_KEY", "ANTHROPIC_OAUTH_TOKEN", "AWS_PROFILE")),
+        *((name, "httpProxy") for name in ("https_proxy", "HTTP_PROXY", "all_proxy")),
+        ("PI_MEMORY_HELPER_API_KEY", "pi-memory.env"),
+    ],
+)
+def test_keys_and_proxies_that_the_job_will_not_see_are_named_but_never_shown(machine, name, cure, flags):
+    assert "does not see" not in machine.say("scheduler", "sync", *flags)
+    machine.env[name] = "for-this-shell-only"
+    said = machine.say("scheduler", "sync", *flags)
+    assert said.count("does not see") == 1 and f"this shell's {name}." in said and cure in said
+    assert "for-this-shell-only" not in said + "".join(map(Path.read_text, machine.units.glob("*")))
+
+
 def test_what_cannot_be_scheduled_is_refused_before_any_write(machine):
     (machine.bin / "launchctl").unlink()
     assert "`launchctl` is not on the PATH" in machine.refusal("scheduler", "sync", "--kind", "launchd")

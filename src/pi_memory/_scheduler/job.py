@@ -15,7 +15,7 @@ HOUR = 3
 DESCRIPTION = "pi-memory daily maintenance"
 _PROGRAMS = ("pi", "node", "git", "python3")
 # Without these the job would build a second environment and fetch the model again.
-_CACHES = ("XDG_CACHE_HOME", "HF_HOME")
+_CACHES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Choose a scheduler, and install, preview or remove the daily job."""
 
-import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from pi_memory._errors import PiMemoryError, describe
 from pi_memory._scheduler import cron, launchd, systemd, windows
 from pi_memory._scheduler.job import HOUR, DailyJob, daily_job
 from pi_memory._scheduler.steps import SchedulerStep
+from pi_memory._scheduler.unseen import unseen_variable_warnings
 from pi_memory._workspace import files
 from pi_memory._workspace.env_file import PREFIX
 from pi_memory._workspace.folder import Folder
@@ -58,9 +58,9 @@ def sync(
         kind or _BY_PLATFORM.get(sys.platform) or ("systemd" if systemd.is_available() else "cron")
     )
     job = daily_job(folder, settings, command)
-    steps = scheduler.install(job)
+    steps, warnings = scheduler.install(job), unseen_variable_warnings(job, settings)
     if dry_run:
-        return _preview(steps)
+        return "\n".join([_preview(steps), *warnings])
     if not shutil.which(scheduler.program):
         raise PiMemoryError(
             f"Cannot schedule with {scheduler.name}: `{scheduler.program}` is not on the PATH. "
@@ -71,11 +71,7 @@ def sync(
             step.apply()
         _removed_marker(folder).unlink(missing_ok=True)
     done = f"{scheduler.name} will run maintenance daily at {HOUR:02}:00, and log to {job.log}."
-    carried = {*job.environment, PREFIX + "AGENT_DIR"}
-    if unseen := sorted(name for name in os.environ if name.startswith(PREFIX) and name not in carried):
-        where = settings.pi_dir / "pi-memory.env"
-        return f"{done}\nThe job does not see this shell's {', '.join(unseen)}. Put what it needs in {where}."
-    return done
+    return "\n".join([done, *warnings])
 
 
 def remove(
