@@ -116,7 +116,8 @@ export class Sidecar {
     const [input, output, errors] = child.stdio as unknown as [Socket, Socket, Socket];
     let said = "";
     errors.setEncoding("utf8").on("data", (text) => (said = (said + text).slice(-2000)));
-    for (const pipe of [input, output, errors]) pipe.unref().on("error", () => {});
+    // On Bun a pipe is a plain stream, and the one that we write to has no `unref`.
+    for (const pipe of [input, output, errors]) pipe.on("error", () => {}).unref?.();
     send(input, { type: "ping" });
     const failed = once(child, "close").then(() => false);
     if (await Promise.race([once(output, "data").then(() => true), failed])) return this.listen(input, output);
