@@ -12,7 +12,7 @@ import tokenizers
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pi_memory._embedding import download, local, model_missing
+from pi_memory._embedding import download, local
 from pi_memory._embedding.bpe import Tokenizer
 from pi_memory._embedding.hashing import HashEmbedder
 from pi_memory._embedding.local import LocalEmbedder
@@ -119,7 +119,7 @@ def test_a_damaged_graph_is_built_again(own, home, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     download.graph_path().parent.mkdir(parents=True)
     download.graph_path().write_bytes(b"half a file")
-    assert not model_missing() and not download.is_prepared()
+    assert not download.model_missing() and not download.is_prepared()
     sample = REFERENCE["samples"][0]
     assert own.embed([sample["text"]])[0] @ sample["vector"] >= 0.999
 

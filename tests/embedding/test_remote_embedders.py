@@ -68,9 +68,16 @@ class Provider:
         if "dimensions" in body and not self.shortens:
             return 400, {"error": {"message": "This model has one size."}}, {}
         vectors = [raw(text, min(body.get("dimensions", self.dim), self.dim)).tolist() for text in texts]
-        if path == "/api/embed":
+        path = path.partition("?")[0]
+        if path in ("/api/embed", "/proxied/api/api/embed"):
             return 200, {"model": body["model"], "embeddings": vectors}, {}
-        if path in ("/v1/embeddings", "/v4/embeddings"):
+        if path in (
+            "/v1/embeddings",
+            "/v4/embeddings",
+            "/v1beta/openai/embeddings",
+            "/gateway/v1/embeddings",
+            "/own/embeddings",
+        ):
             rows = [{"object": "embedding", "index": i, "embedding": v} for i, v in enumerate(vectors)]
             return 200, {"object": "list", "data": rows[::-1]}, {}
         return 404, b"404 page not found", {}
@@ -124,11 +131,50 @@ def test_the_key_goes_to_openai_only(server, connect):
 
 @pytest.mark.parametrize(
     ("provider", "path"),
-    [("ollama", p) for p in ("/", "/v1", "/api/")]
-    + [("openai", p) for p in ("/", "/v1/", "/v4", "/v1/embeddings")],
+    [("ollama", p) for p in ("/", "/v1", "/api", "/api/", "/api/embed", "/proxied/api")]
+    + [
+        ("openai", p)
+        for p in (
+            "/",
+            "/v1/",
+            "/v4",
+            "/v1/embeddings",
+            "/v1beta/openai/",
+            "/gateway",
+            "/own",
+            "/v1?api-version=1",
+        )
+    ],
 )
 def test_a_base_url_works_as_people_write_it(server, connect, provider, path):
-    assert connect(provider, server.url + path).wait()
+    embedder = connect(provider, server.url + path)
+    assert embedder.wait()
+    server.requests.clear()
+    assert embedder.embed(["a"]).shape == (1, 8) and len(server.requests) == 1
+
+
+@both
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"error": "out of credit"},
+        {"error": {"message": "out of credit", "code": "quota"}},
+        {"code": 1113, "msg": "out of credit", "success": False},
+        {"object": "error", "message": "out of credit", "data": None},
+    ],
+)
+def test_an_error_sent_with_status_200_is_shown(server, terminal, provider, reply):
+    terminal.set(embedder=provider, ollama_base_url=server.url, openai_base_url=server.url)
+    server.script.append((200, reply, {}))
+    assert "reported an error (out of credit)" in terminal.cli("status").stdout
+
+
+def test_the_status_inside_such_an_error_decides_its_cure_and_its_retry(server, connect):
+    server.script += [(200, {"error": {"message": "busy", "code": 503}}, {})]
+    assert connect("openai").wait() and len(server.requests) == 2
+    server.script += [(200, {"error": {"message": "no", "code": "401"}}, {})]
+    refused = connect("openai")
+    assert not refused.wait() and "PI_MEMORY_OPENAI_API_KEY" in refused.problem
 
 
 def test_a_server_on_this_machine_is_not_reached_through_a_proxy(server, connect, monkeypatch):

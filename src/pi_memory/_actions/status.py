@@ -147,13 +147,13 @@ def _noting_error(problems: list[str]) -> Iterator[None]:
 
 
 def _embedder_problems(services: Services, caller: Caller) -> list[str]:
-    from pi_memory._embedding import model_missing
+    from pi_memory._embedding import local_model_problem
 
     found = embedder_mismatch(services, caller)
     if services.settings.embedder != "local":
         services.embedder.wait()
-    elif model_missing():
-        return [*found, "The embedding model is missing, so recall goes by words. Run `pi-memory install`."]
+    elif problem := local_model_problem():
+        return [*found, problem]
     return [*found, services.embedder.problem] if services.embedder.problem else found
 
 

@@ -1,10 +1,19 @@
 """Turn text into vectors, with the embedder that the settings name."""
 
 from pi_memory._embedding.base import Embedder, Identity, Matrix, Vector
-from pi_memory._embedding.download import fetch_model, model_missing
+from pi_memory._embedding.download import fetch_model, local_model_problem, model_cache
 from pi_memory._workspace.settings import Settings
 
-__all__ = ["Embedder", "Identity", "Matrix", "Vector", "fetch_model", "model_missing", "open_embedder"]
+__all__ = [
+    "Embedder",
+    "Identity",
+    "Matrix",
+    "Vector",
+    "fetch_model",
+    "local_model_problem",
+    "model_cache",
+    "open_embedder",
+]
 
 
 def open_embedder(settings: Settings) -> Embedder:

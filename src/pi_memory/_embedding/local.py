@@ -17,6 +17,7 @@ import numpy as np
 from pi_memory._embedding.base import Identity, Matrix, Vector
 from pi_memory._embedding.download import DIM, MODEL, model_missing
 from pi_memory._embedding.reading import Reading, map_future
+from pi_memory._embedding.runtime import runtime_problem
 from pi_memory._embedding.worker import WorkerReply, WorkerRequest
 from pi_memory._errors import PiMemoryError, describe
 
@@ -27,7 +28,6 @@ _MAX_WAITING_BYTES = 48_000
 """Less than a pipe holds, so that a frozen worker cannot block whoever writes to it."""
 _WORKER_ENV = {
     "OPENBLAS_NUM_THREADS": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
     "MALLOC_MMAP_THRESHOLD_": "262144",  # or glibc keeps the 75 MB that loading the weights frees
 }
 _STOPPED = (
@@ -53,7 +53,7 @@ class LocalEmbedder:
     identity = Identity("local", MODEL, DIM)
 
     def __init__(self) -> None:
-        self.problem: str | None = None
+        self.problem = runtime_problem()
         self.ready = False
         self._changed = threading.Condition()
         self._process: subprocess.Popen[bytes] | None = None

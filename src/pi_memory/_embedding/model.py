@@ -9,6 +9,7 @@ import numpy as np
 
 from pi_memory._embedding.bpe import Tokenizer
 from pi_memory._embedding.reading import SKETCH, Reading
+from pi_memory._embedding.runtime import import_runtime
 from pi_memory._embedding.weights import WeightsFile
 
 MAX_TOKENS = 512
@@ -21,12 +22,10 @@ class Model:
     """The loaded model: its tokenizer, its token table and an ONNX Runtime session for `graph`."""
 
     def __init__(self, folder: Path, graph: Path, threads: int = _THREADS) -> None:
-        import onnxruntime
-
+        onnxruntime = import_runtime()
         self._config = json.loads((folder / "config.json").read_bytes())
         self._tokenizer = Tokenizer(folder)
         self._weights = WeightsFile(folder)
-        onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.inter_op_num_threads = min(threads, os.cpu_count() or 1), 1
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -14,6 +14,7 @@ from pi_memory._embedding.base import Identity, Matrix, Vector
 from pi_memory._embedding.server import EmbeddingServer, EmbeddingServerError
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
+from pi_memory._workspace.base_urls import ollama_urls, openai_urls
 from pi_memory._workspace.settings import Settings
 
 # A token is a byte at least, so these keep to OpenAI's 8,192 tokens a text and 300,000 a request.
@@ -182,8 +183,8 @@ class OllamaEmbedder(_RemoteEmbedder):
         check = "Check that Ollama is running, and PI_MEMORY_OLLAMA_BASE_URL."
         cures = {404: f"Run `ollama pull {model}`, or check PI_MEMORY_OLLAMA_BASE_URL."}
         cures |= dict.fromkeys((400, 501), "Check PI_MEMORY_OLLAMA_EMBED_MODEL and PI_MEMORY_EMBED_DIM.")
-        url = settings.ollama_base_url.rstrip("/").removesuffix("/v1").removesuffix("/api") + "/api/embed"
-        server = EmbeddingServer("ollama", url, "", settings.http_timeout_ms / 1000, check, cures)
+        urls = ollama_urls(settings.ollama_base_url, "embed")
+        server = EmbeddingServer("ollama", urls, "", settings.http_timeout_ms / 1000, check, cures)
         super().__init__(Identity("ollama", model, settings.embed_dim), server)
 
     def _ask(self, body: dict[str, object]) -> list[list[float]]:
@@ -211,12 +212,9 @@ class OpenAIEmbedder(_RemoteEmbedder):
         cures = dict.fromkeys((401, 403), "Set PI_MEMORY_OPENAI_API_KEY to a valid key.")
         cures[400] = "Check PI_MEMORY_OPENAI_EMBED_MODEL and PI_MEMORY_EMBED_DIM."
         cures[404] = "Check PI_MEMORY_OPENAI_EMBED_MODEL and PI_MEMORY_OPENAI_BASE_URL."
-        base = settings.openai_base_url.rstrip("/").removesuffix("/embeddings")
-        if base.count("/") == 2:  # servers differ in their path, so only a bare host is given the usual one
-            base += "/v1"
-        url = base + "/embeddings"
+        urls = openai_urls(settings.openai_base_url, "embeddings")
         server = EmbeddingServer(
-            "openai", url, settings.openai_api_key, settings.http_timeout_ms / 1000, check, cures
+            "openai", urls, settings.openai_api_key, settings.http_timeout_ms / 1000, check, cures
         )
         super().__init__(Identity("openai", settings.openai_embed_model, settings.embed_dim), server)
 

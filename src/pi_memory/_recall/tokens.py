@@ -5,7 +5,7 @@ import threading
 import unicodedata
 from functools import lru_cache
 
-import Stemmer
+import snowballstemmer
 
 CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"[^\W_{CJK}]"
@@ -72,5 +72,5 @@ def _parts(word: str) -> list[str]:
 
 def _stem(word: str) -> str:
     if not hasattr(_local, "stemmer"):  # a stemmer must stay on one thread
-        _local.stemmer = Stemmer.Stemmer("english", 0)
+        _local.stemmer = snowballstemmer.stemmer("english")  # PyStemmer's, where that is installed
     return str(_local.stemmer.stemWord(word))
