@@ -1,7 +1,6 @@
 """The verbs that set pi-memory up: create its files, and put it into the host or take it out again."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,8 +8,8 @@ from pi_memory._actions.caps import save_caps
 from pi_memory._entries.scope import MAIN
 from pi_memory._errors import PiMemoryError
 from pi_memory._services import Caller, Services
-from pi_memory._workspace import files, installation
-from pi_memory._workspace.folder import GLOBAL
+from pi_memory._workspace import files, installation, windows
+from pi_memory._workspace.folder import GLOBAL, cache_folder
 
 
 def init(services: Services, caller: Caller, *, project_file: bool = True) -> list[Path]:
@@ -46,18 +45,32 @@ def install(services: Services, caller: Caller, *, progress: bool) -> list[str]:
 
 
 def uninstall(services: Services, caller: Caller) -> list[str]:
-    """Undo `install`, leaving the memory folder. Returns what to tell the user."""
-    removed = caller.host.uninstall(caller.settings)
-    link, launcher = _link_path(), installation.launcher()
-    if installation.is_ours(link) or (
-        launcher and link.is_symlink() and link.resolve() == launcher.resolve()
-    ):
+    """Undo `install` and the host's own installer, leaving memory and caches. Returns lines for the user."""
+    # The host comes last: removing a package may delete this very copy.
+    caches, link, launcher = _describe_caches(), _link_path(), installation.launcher()
+    links_to_us = launcher and link.is_symlink() and link.resolve() == launcher.resolve()
+    said = []
+    if links_to_us or installation.is_ours(link):
         link.unlink()
-        removed.append(link)
-    said = [f"Removed {path}" for path in removed] or [
-        "Nothing to remove. After `pi install`, use `pi remove`."
-    ]
-    return [*said, f"Your memory stays in {services.folder.root}. `scheduler remove` ends a daily job."]
+        said.append(f"Removed {link}")
+    said += caller.host.uninstall(caller.settings, Path.cwd())
+    stays = f"Your memory stays in {services.folder.root}. `scheduler remove` ends a daily job."
+    return [*(said or ["Nothing to remove."]), stays, *caches]
+
+
+def _describe_caches() -> list[str]:
+    """A line on each folder of downloads that we leave behind, with its size."""
+    from pi_memory._embedding import model_cache
+
+    contents = {
+        cache_folder(): "pi-memory's Python environments and the prepared embedding model",
+        model_cache(): "the downloaded embedding model",
+    }
+    lines = []
+    for folder, content in contents.items():
+        if size := sum(path.lstat().st_size for path in folder.rglob("*")):
+            lines.append(f"{folder} holds {content} ({size / 1e6:,.0f} MB). You may delete it.")
+    return lines
 
 
 def _link_path() -> Path:
@@ -74,8 +87,7 @@ def _link_cli(launcher: Path) -> str:
     link.parent.mkdir(parents=True, exist_ok=True)
     link.unlink(missing_ok=True)
     if os.name == "nt":
-        command = subprocess.list2cmdline(installation.command())
-        files.write(link, f"@rem {installation.WRITTEN_BY_INSTALL}\r\n@{command} %*\r\n")
+        files.write(link, windows.batch_file(installation.command(), installation.WRITTEN_BY_INSTALL))
     else:
         link.symlink_to(launcher)
     if str(link.parent) in os.get_exec_path():

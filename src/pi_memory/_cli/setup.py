@@ -33,8 +33,8 @@ def install_command(run: Invocation) -> None:
 @pass_run
 def uninstall_command(run: Invocation) -> None:
     """Take the extension out of Pi. Your memory stays."""
-    said = setup.uninstall(run.services, run.caller)
     client.stop(run.services.folder)
+    said = setup.uninstall(run.services, run.caller)
     run.show(said, "\n".join(said))
 
 

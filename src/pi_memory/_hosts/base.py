@@ -116,8 +116,8 @@ class Host(Protocol):
     def install(self, settings: Settings) -> str:
         """Have the agent load pi-memory. Returns what to tell the user. Raises `PiMemoryError`."""
 
-    def uninstall(self, settings: Settings) -> list[Path]:
-        """Undo `install`, and return the files that were removed."""
+    def uninstall(self, settings: Settings, cwd: Path) -> list[str]:
+        """Stop the agent loading pi-memory, in `cwd` too. Says what was removed, and what is left to do."""
 
     def conflicts(self, settings: Settings) -> list[str]:
         """A notice, with its cure, for each memory extension that we replace and the agent still loads."""

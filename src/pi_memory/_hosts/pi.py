@@ -15,12 +15,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from string import Template
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
-from pi_memory._errors import HelperError, PiMemoryError
+from pi_memory._errors import HelperError
+from pi_memory._hosts import pi_setup
 from pi_memory._hosts.base import (
     HELPER_CHILD,
     Compaction,
@@ -31,7 +31,7 @@ from pi_memory._hosts.base import (
     SessionHeader,
     Transcript,
 )
-from pi_memory._workspace import files, installation
+from pi_memory._workspace import installation, windows
 from pi_memory._workspace.settings import Settings
 from pi_memory._workspace.state import digest
 
@@ -53,16 +53,6 @@ _BARE_FLAGS = ("-p", "--no-session", "-nt", "-ne", "-ns", "-np", "-nc", "-na")
 _BUILT_IN_PROVIDER = "builtin:llama.cpp"
 _OUTCOME = re.compile(rb"^pi-memory-outcome:(.*)", re.M)
 """The line in which extension/one-shot.ts reports."""
-
-# An extension that throws while loading keeps Pi from starting, and this file may outlive the package.
-_LOADER = Template(f"""// {installation.WRITTEN_BY_INSTALL}; `pi-memory uninstall` removes it.
-export default async function (pi) {{
-  const extension = await import($extension).catch(() => undefined);
-  if (extension) return extension.default(pi, $python);
-  pi.on("session_start", (_, ctx) => ctx.ui.notify($missing, "warning"));
-}}
-""")
-_REPLACED_EXTENSIONS = re.compile(r"@?chendpoc/pi-memory|pi-topic-memory")
 
 
 class Pi:
@@ -108,42 +98,13 @@ class Pi:
             return _run_once(command, empty_folder, env, call)
 
     def install(self, settings: Settings) -> str:
-        loader = _loader_path(settings)
-        if loader.exists() and not installation.is_ours(loader):
-            raise PiMemoryError(f"{loader} is another extension's. Move it away, and install again.")
-        missing = f"pi-memory has moved or gone. Run `pi-memory install` again, or delete {loader}."
-        text = _LOADER.substitute(
-            extension=json.dumps(str(installation.EXTENSION / "index.ts")),
-            python="undefined" if installation.launcher() else json.dumps(sys.executable),
-            missing=json.dumps(missing),
-        )
-        files.write(loader, text)
-        return f"Registered with Pi: {loader}. In a running Pi, /reload."
+        return pi_setup.install(settings)
 
-    def uninstall(self, settings: Settings) -> list[Path]:
-        if not installation.is_ours(loader := _loader_path(settings)):
-            return []
-        loader.unlink()
-        return [loader]
+    def uninstall(self, settings: Settings, cwd: Path) -> list[str]:
+        return pi_setup.uninstall(settings, cwd)
 
     def conflicts(self, settings: Settings) -> list[str]:
-        cures = []
-        configured = files.read_state(settings.pi_dir / "settings.json", dict[str, Any], {})
-        with suppress(TypeError, AttributeError):
-            for item in configured.get("packages", ()):
-                if _REPLACED_EXTENSIONS.search(
-                    source := item if isinstance(item, str) else item.get("source")
-                ):
-                    cures.append(f"run `pi remove {source}`")
-            for path in configured.get("extensions", ()):
-                if path[:1] not in "-!" and _REPLACED_EXTENSIONS.search(path):
-                    cures.append(f"take {path} out of Pi's settings.json")
-        cures += [f"delete {path}" for path in sorted(settings.pi_dir.glob("extensions/pi-topic-memory*"))]
-        return [f"An extension that this one replaces is still installed: {cure}." for cure in cures]
-
-
-def _loader_path(settings: Settings) -> Path:
-    return settings.pi_dir / "extensions" / "pi-memory.ts"
+        return pi_setup.conflicts(settings)
 
 
 def _run_once(command: list[str], cwd: str, env: dict[str, str], call: ModelCall) -> ModelAnswer:
@@ -181,7 +142,7 @@ def _kill_with_children(child: subprocess.Popen[bytes]) -> None:
     """End the whole process group, since `pi` may be a wrapper script."""
     with suppress(OSError):
         if sys.platform == "win32":
-            child.kill()
+            windows.kill_process_tree(child.pid)
         else:
             os.killpg(child.pid, signal.SIGKILL)
 
