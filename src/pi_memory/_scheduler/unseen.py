@@ -7,7 +7,8 @@ import os
 import re
 
 from pi_memory._scheduler.job import DailyJob
-from pi_memory._workspace.settings import PREFIX, Settings
+from pi_memory._workspace.env_file import PREFIX
+from pi_memory._workspace.settings import Settings
 
 _CURES = {
     rf"{PREFIX}(?!AGENT_DIR$).*": "Put what it needs in {pi_dir}pi-memory.env.",
