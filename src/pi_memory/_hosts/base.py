@@ -60,6 +60,21 @@ class Message(msgspec.Struct, frozen=True):
     """The same in every fork and clone of the session."""
     role: str
     text: str
+    at: str = ""
+    """When it was said, in ISO 8601; empty if the file does not say."""
+
+
+class ShellCommand(msgspec.Struct, frozen=True):
+    """A command that the assistant ran in a shell, and how it ended. Not masked."""
+
+    key: str
+    """The same in every fork and clone of the session."""
+    position: int
+    """Where it is in the file, on the scale of `Transcript.positions`."""
+    command: str
+    failed: bool
+    output: str = ""
+    """What it printed, if it failed."""
 
 
 class Compaction(msgspec.Struct, frozen=True):
@@ -87,6 +102,8 @@ class Transcript:
     """Where each message is in the file, in order. Those said while memory was off are not among them."""
     messages_at: Callable[[Iterable[int]], Iterator[Message]]
     """Reads the messages at these positions."""
+    commands: Callable[[], Iterable[ShellCommand]] = tuple
+    """Reads, in order, every shell command that ended while memory was on, whether or not it failed."""
 
 
 class Host(Protocol):

@@ -29,6 +29,7 @@ from pi_memory._hosts.base import (
     ModelCall,
     NotASession,
     SessionHeader,
+    ShellCommand,
     Transcript,
 )
 from pi_memory._workspace import installation, windows
@@ -41,6 +42,7 @@ SPLIT_TURN = "**Turn Context (split turn):**"
 _LEADING_COMMAND = re.compile(r"/(\S+)\s+(?=\S)")
 _MAX_HEADER_BYTES = 65_536
 _SPEAKERS = ("user", "assistant")
+_SHELL_TOOLS = ("bash", "powershell")
 # What Pi pastes into a user's message. A file may hold these very tags, so each runs to its last closer.
 _PASTED = (('<skill name="', "</skill>"), ('<file name="', "</file>"))
 _MEMORY_TAGS = ("<private_memory>", "</private_memory>")
@@ -83,8 +85,10 @@ class Pi:
             edits = (_record_at(file, node.offset) for node in branch if node.kind == "context_edit")
             withdrawn = {_string(edit, "targetId") for edit in edits}
             typed = dict(_messages_while_on(file, branch))
-        positions = tuple(node.offset for node in branch if node.offset in typed and node.id not in withdrawn)
-        return Transcript(header, model, compactions, positions, partial(_messages_at, path, typed))
+        kept = [node for node in branch if node.offset in typed and node.id not in withdrawn]
+        positions = tuple(node.offset for node in kept if node.kind in _SPEAKERS)
+        commands = partial(_commands_at, path, [node.offset for node in kept if node.kind != "user"])
+        return Transcript(header, model, compactions, positions, partial(_messages_at, path, typed), commands)
 
     def ask_model(self, settings: Settings, environment: Mapping[str, str], call: ModelCall) -> ModelAnswer:
         if not (program := shutil.which(environment.get("PI_BIN") or "pi", path=environment.get("PATH"))):
@@ -213,7 +217,7 @@ def _messages_while_on(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[tupl
             is_off = _string(_record_at(file, node.offset).get("data"), "memory") != "on"
         elif node.kind == _TYPED:
             typed = _string(_record_at(file, node.offset).get("data"), "text")
-        elif node.kind in _SPEAKERS:
+        elif node.kind in (*_SPEAKERS, "toolResult"):
             if not is_off:
                 yield node.offset, typed if node.kind == "user" else ""
             typed = ""
@@ -226,13 +230,36 @@ def _messages_at(path: Path, typed: Mapping[int, str], offsets: Iterable[int]) -
             message = record.get("message")
             if not isinstance(message, dict) or message.get("stopReason") == "error":
                 continue
-            text = _string(message, "content")
-            if isinstance(blocks := message.get("content"), list):
-                text = "\n".join(
-                    _string(block, "text") for block in blocks if _string(block, "type") == "text"
-                )
+            text, at = _text_of(message), _string(record, "timestamp")
             key = digest(record.get("id"), record.get("timestamp"), text)
-            yield Message(key, _string(message, "role"), typed[offset] or _without_pasted(text))
+            yield Message(key, _string(message, "role"), typed[offset] or _without_pasted(text), at)
+
+
+def _commands_at(path: Path, offsets: Iterable[int]) -> Iterator[ShellCommand]:
+    """Join the shell calls among these messages to their results."""
+    running: dict[str, str] = {}
+    with path.open("rb") as file:
+        for offset in offsets:
+            record = _record_at(file, offset)
+            if not isinstance(message := record.get("message"), dict):
+                continue
+            for call in _blocks(message, "toolCall"):
+                if _string(call, "name") in _SHELL_TOOLS:
+                    running[_string(call, "id")] = _string(call.get("arguments"), "command")
+            if command := running.pop(_string(message, "toolCallId"), ""):
+                key = digest(record.get("id"), record.get("timestamp"), command)
+                failed = message.get("isError") is True
+                yield ShellCommand(key, offset, command, failed, _text_of(message) if failed else "")
+
+
+def _blocks(message: dict[str, Any], kind: str) -> list[dict[str, Any]]:
+    blocks = message.get("content")
+    return [block for block in blocks if _string(block, "type") == kind] if isinstance(blocks, list) else []
+
+
+def _text_of(message: dict[str, Any]) -> str:
+    parts = (_string(block, "text") for block in _blocks(message, "text"))
+    return _string(message, "content") or "\n".join(parts)
 
 
 def _without_pasted(text: str) -> str:
