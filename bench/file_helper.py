@@ -2,7 +2,8 @@
 
 It is an OpenAI-compatible server on the loopback address. It writes each request to FOLDER/NNN.request.txt
 and replies with FOLDER/NNN.answer.txt once that has appeared. An answer that is already there is used at once
-if the request is unchanged, so a run that was stopped goes on where it was.
+if the request is unchanged, so a run that was stopped goes on where it was. A request that is repeated, as
+after a time-out, keeps its number.
 
     with FileHelper(folder) as helper:
         subprocess.run(["pi-memory", "learn"], env=os.environ | helper.settings)
@@ -15,14 +16,14 @@ from pathlib import Path
 
 POLL_SECONDS = 0.2
 PATIENT_SETTINGS = {
-    "PI_MEMORY_HTTP_TIMEOUT_MS": str(3_600_000),
+    "PI_MEMORY_HTTP_TIMEOUT_MS": str(600_000),  # the most that the setting takes
     "PI_MEMORY_HELPER_DAILY_CALLS": str(10**6),
     "PI_MEMORY_HELPER_DAILY_TOKENS": str(10**9),
 }
 
 
 def helper_settings(base_url, model):
-    """The variables that make an OpenAI-compatible server the helper, with an hour a call and no limit."""
+    """The variables that make an OpenAI-compatible server the helper, with no daily limit."""
     return PATIENT_SETTINGS | {
         "PI_MEMORY_HELPER_MODEL": "",
         "PI_MEMORY_OPENAI_COMPAT_BASE_URL": base_url,
@@ -78,7 +79,7 @@ class FileHelper(ChatServer):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "done").unlink(missing_ok=True)
-        self._requests, self._lock, self._closed = 0, threading.Lock(), threading.Event()
+        self._numbers, self._lock, self._closed = {}, threading.Lock(), threading.Event()
 
     def __exit__(self, *_):
         self._closed.set()
@@ -86,10 +87,10 @@ class FileHelper(ChatServer):
         (self.folder / "done").touch()
 
     def _answer(self, messages):
-        with self._lock:
-            self._requests += 1
-            request, answer = (self.folder / f"{self._requests:03}.{n}.txt" for n in ("request", "answer"))
         text = "\n\n".join(f"===== {each['role']} =====\n{each['content']}" for each in messages).encode()
+        with self._lock:
+            number = self._numbers.setdefault(text, len(self._numbers) + 1)
+        request, answer = (self.folder / f"{number:03}.{kind}.txt" for kind in ("request", "answer"))
         if request.exists() and request.read_bytes() != text and answer.exists():
             answer.replace(answer.with_suffix(".outdated"))
         (unfinished := request.with_suffix(".tmp")).write_bytes(text)
