@@ -201,6 +201,15 @@ def test_one_text_under_two_headings_is_two_facts_in_an_import_and_an_export(mac
     assert pairs(second.entries()) == sorted([*expected, ("Later:", "Tidy up")])
 
 
+def test_undo_brings_back_the_twin_that_was_deleted_by_hand(memory, main):
+    main.write_text(TWINS)
+    memory.remember("Now the file has been seen")
+    before = pairs(memory.entries())
+    main.write_text(main.read_text().replace("### Always\n\n- Force-push\n\n", ""))
+    memory.undo()
+    assert pairs(memory.entries()) == before
+
+
 def test_sync_keeps_each_entry_under_its_own_heading(two):
     first, second = two
     first.rewrite("\n## Todos", "\n### Never\n\n- Force-push\n\n## Todos")

@@ -135,3 +135,24 @@ def test_a_saved_text_keeps_its_backslashes_and_they_forge_no_flag(memory, main,
     (copy / "MEMORY.md").write_bytes(main.read_bytes())
     [entry] = Memory(copy).entries()
     assert (entry.text, entry.protected, entry.done) == (text, False, False)
+
+
+@pytest.mark.slow
+def test_backslashes_that_the_first_release_saved_are_no_formatters(machine, first_release):
+    new, old = machine("shared"), machine("shared", release=first_release)
+    own, plain = r"Run find . -name \*.py", "Never touch _build"
+    for text in (own, plain):
+        old("remember", text, "--global")
+    new.rewrite("_build", r"\_build")
+    assert new.texts() == [plain, own]
+    new.edit(own, done=True)
+    assert new.entry(own).done and {entry["text"] for entry in old("list")} >= {own}
+
+
+def test_formatting_is_no_edit_by_hand(memory, main):
+    main.write_text(WRITTEN)
+    for text in REWRITTEN.values():
+        memory.forget(memory.remember("Any write looks for edits by hand").id)
+        main.write_text(text)
+    memory.remember("Last")
+    assert {change.who for change in memory.history()} == {"user"}

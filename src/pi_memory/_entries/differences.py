@@ -29,6 +29,8 @@ def compare(old: Sequence[Snapshot], new: Sequence[Snapshot]) -> list[Difference
     """The entries that differ. One that merely moved to another file of its scope does not."""
     pairs: list[Difference] = []
     keys: tuple[Callable[[Snapshot], Hashable], ...] = (
+        # One text typed under two headings has its ids from the order in the file.
+        lambda entry: (entry["typed"] or entry["id"], entry.get("context"), meaning(entry)),
         lambda entry: (entry["id"], meaning(entry)),
         lambda entry: (entry["id"], entry["project_id"]),
         lambda entry: (entry["text"], entry["project_id"]),

@@ -45,6 +45,8 @@ class Item(msgspec.Struct, frozen=True, gc=False):
     """It takes the lead-in above it because it was typed there, or because its comment says so."""
     comments: tuple[str, ...] = ()
     """The user's comments among its lines, which are no part of its text."""
+    escaped_text: str = ""
+    """A saved entry's text with the backslashes that were taken for a formatter's; empty if it had none."""
 
 
 class Tail(NamedTuple):
@@ -134,6 +136,7 @@ class _Bullet(msgspec.Struct, gc=False):
     claims_lead_in: bool = False
     """It was typed, or its comment says `UNDER_LEAD_IN`."""
     comments: tuple[str, ...] = ()
+    escaped_text: str = ""
 
 
 class _DocumentReader:
@@ -258,7 +261,9 @@ class _DocumentReader:
             if bullet.text:
                 entry = self._entry(bullet, context)
                 claims = led and bullet.claims_lead_in
-                self.items.append(Item(entry, block.start, block.end, claims, bullet.comments))
+                self.items.append(
+                    Item(entry, block.start, block.end, claims, bullet.comments, bullet.escaped_text)
+                )
         if (end := tails.get(bool(outline.lead_in))) is not None:
             self._set_tail(outline.context, end, bool(outline.lead_in))
         self._extend_section(self._list[-1][0].end)
@@ -323,8 +328,11 @@ def _bullet(lines: Sequence[str]) -> _Bullet:
         bullet.user = bullet.user or bool(flag[1])
         bullet.done = bullet.done or flag[2] in ("x", "X")
         at = flag.end()
-    text = text[at:] if VERBATIM in words else inline.unescape(text[at:])
-    bullet.text = inline.from_references(text) if bullet.id else text
+    text = text[at:]
+    plain = text if VERBATIM in words else inline.unescape(text)
+    bullet.text = inline.from_references(plain) if bullet.id else plain
+    if bullet.id and plain != text:
+        bullet.escaped_text = inline.from_references(text)
     bullet.comments = tuple(comments)
     return bullet
 

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import partial
@@ -45,11 +45,18 @@ class ScopeFiles:
     """The parsed Markdown files of one scope, with their entries by file, by id and by wording.
 
     It reads files and plans changes, but writes nothing. It is not thread-safe: the store holds a lock.
+    `recorded_texts` gives every text that history has for some ids.
     """
 
-    def __init__(self, folder: Folder, scope: str) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        scope: str,
+        recorded_texts: Callable[[list[str]], Collection[str]] = lambda _: (),
+    ) -> None:
         self.path = folder.scope(scope)
         self._scope = scope
+        self._recorded_texts = recorded_texts
         self._watched: dict[str, Watched[Document]] = {}
         self.documents: dict[str, Document] = {}
         """Each readable file, by name."""
@@ -115,8 +122,8 @@ class ScopeFiles:
             if name not in self.documents:
                 continue
             entries = []
-            for item in self.documents[name].items:
-                entry, given = item.entry, item.entry.id
+            for entry in self._entries_in(self.documents[name]):
+                given = entry.id
                 while entry.id in self.by_id:
                     self._has_shared_ids = True
                     repeats[given] += 1
@@ -129,6 +136,20 @@ class ScopeFiles:
         self.files = {name: files[name] for name in self.documents}
         if self._has_shared_ids and not redone:
             self._take(changed)
+
+    def _entries_in(self, document: Document) -> list[Entry]:
+        r"""A file's entries, with the backslashes that history shows to be their own.
+
+        The first release stores `find -name \*.py` just as a formatter would write `find -name *.py`.
+        """
+        escaped = [item.entry.id for item in document.items if item.escaped_text]
+        recorded = self._recorded_texts(escaped) if escaped else ()
+        return [
+            msgspec.structs.replace(item.entry, text=item.escaped_text)
+            if item.escaped_text and item.escaped_text in recorded
+            else item.entry
+            for item in document.items
+        ]
 
     def place_of(self, entry: Entry) -> BulletPlace:
         """Where one of this scope's entries stands in its file."""

@@ -19,6 +19,7 @@ from pi_memory._entries.history import (
     restore,
     snapshot,
     tombstone,
+    versions,
     why_removed,
 )
 from pi_memory._entries.markdown import Document, RemarkKind
@@ -388,12 +389,17 @@ class Store:
     def _read(self, scope: str, take: Callable[[ScopeFiles], T]) -> T:
         with self._guard:
             if scope not in self._scopes:
-                self._scopes[scope] = ScopeFiles(self.folder, scope)
+                self._scopes[scope] = ScopeFiles(self.folder, scope, self._recorded_texts)
             checked: set[str] = getattr(self._cached_reads, "checked", set())
             if scope not in checked:
                 self._scopes[scope].refresh()
                 checked.add(scope)
             return take(self._scopes[scope])
+
+    def _recorded_texts(self, ids: list[str]) -> set[str]:
+        with suppress(PiMemoryError, OSError):  # entries must stay readable on a full or read-only disk
+            return {version.text for version in versions(self.history.changes_to(ids))}
+        return set()
 
     def _without_purged(self, scope: str) -> _VisibleEntries:
         """History is asked only when the scope's files have changed."""
