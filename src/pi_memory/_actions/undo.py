@@ -128,10 +128,18 @@ def _revert_change(services: Services, caller: Caller, step: Step, change: Chang
         and step.repeat_of(before.text, scopes, context=before.context)
     ):
         return False  # saved again since
-    if before and not after and change.who == HAND.who and step.get(before.id, scopes):
+    if before and not after and change.who == HAND.who and _is_back(step, before):
         return False  # typed again since
     step.revert(change.id, current, change.before)
     return True
+
+
+def _is_back(step: Step, removed: Entry) -> bool:
+    """Whether a removed entry is live again. A typed bullet's twin under another heading has only its id."""
+    scopes = [removed.project_id]
+    if removed.typed:
+        return bool(step.repeat_of(removed.text, scopes, ticked=True, context=removed.context))
+    return bool(step.get(removed.id, scopes))
 
 
 def _meaning(entry: Entry | None) -> object:

@@ -7,7 +7,7 @@ What it edited is another. A bullet that was merely added needs no record.
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -166,8 +166,8 @@ class HandEdits:
         scopes = {before["project_id"] for before, after in differences if before and not after}
         in_scopes = (file for file in {*self._seen.all(), *now} if file.scope in scopes)
         remaining = (now[file] if file in now else self._seen.entries(file) for file in in_scopes)
-        live = {(entry["id"], meaning(entry)) for entries in remaining for entry in entries}
-        return [d for d in differences if d.after or ((d.before or {})["id"], meaning(d.before)) not in live]
+        live = {_copy_key(entry) for entries in remaining for entry in entries}
+        return [d for d in differences if d.after or _copy_key(d.before or {}) not in live]
 
     def _call_for(self, repair: Repair) -> None:
         self._repairs.put(digest(*repair), repair)
@@ -184,6 +184,11 @@ class HandEdits:
             if change.op in ("add", "edit", "remove", "forget"):
                 found[change.id].append(change)
         return found
+
+
+def _copy_key(entry: Snapshot) -> Hashable:
+    """What copies of one line share. One text typed under two headings is two facts with one id."""
+    return entry["id"], meaning(entry), entry["typed"] and entry.get("context")
 
 
 def _is_purged(entry: Snapshot, purges: Purges, *, by_text: bool = False) -> bool:
