@@ -124,6 +124,11 @@ class Product:
         """Call `Memory.remember_many` from a working folder, and return the id of each text's entry."""
         return self.python("-c", _REMEMBER_MANY, cwd=cwd, given=json.dumps({"texts": texts, **options}))
 
+    def set_cues(self, lines):
+        """Give entries their cues: each line has an `id`, `cues` and `triggers`."""
+        given = "".join(json.dumps(line) + "\n" for line in lines)
+        return self.python("-m", "pi_memory", "cues", "--set", "-", "--json", given=given)
+
     @contextmanager
     def sidecar(self, *, warm=True):
         """Start a sidecar and yield a Connection. A warm one has its model loaded and its index whole."""

@@ -1,7 +1,7 @@
 """Score recall or topics on a labelled set, beside a plain baseline, through a real sidecar.
 
     python bench/score.py bench/data/recall-dev.json
-    python bench/score.py bench/data/topics-dev.json --source ../an-older-checkout --json
+    python bench/score.py bench/data/topics-dev.json --source ../an-older-checkout --no-cues --json
 
 The set's content tells which kind it is. docs/benchmarks.md defines the sets and the scores.
 """
@@ -10,6 +10,8 @@ import argparse
 import json
 import sys
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from product import LONGEST_BUDGET_MS, THIS_CHECKOUT, BenchmarkError, scratch_product
 from scoring.recall import score_recall
@@ -26,6 +28,8 @@ def score(options):
     with scratch_product(options.source, **settings) as product:
         if isinstance(labelled, RecallSet):
             entries = [*labelled.memories, *unrelated_entries(options.unrelated)]
+            if options.no_cues:
+                entries = [replace(entry, cues=(), triggers=()) for entry in entries]
             scores = score_recall(product, entries, labelled.queries)
             return report | {"kind": "recall", "entries": len(entries)} | scores
         if options.unrelated:
@@ -69,6 +73,7 @@ def main():
     parser.add_argument(
         "--unrelated", type=int, default=0, metavar="N", help="also store N unrelated entries"
     )
+    parser.add_argument("--no-cues", action="store_true", help="leave out the set's cues and triggers")
     parser.add_argument("--json", action="store_true", help="print one JSON value")
     options = parser.parse_args()
     try:

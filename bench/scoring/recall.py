@@ -54,8 +54,8 @@ def score_recall(product, entries, queries):
 
 
 def store(product, entries):
-    """Save the entries as a user would. Returns each stored entry's id, with its ids in the set."""
-    groups, set_ids = defaultdict(list), defaultdict(set)
+    """Save entries and cues as a user would. Returns each stored entry's id, with its ids in the set."""
+    groups, set_ids, cues = defaultdict(list), defaultdict(set), []
     for entry in entries:
         groups[entry.project, entry.section].append(entry)
     for (project, section), group in groups.items():
@@ -65,6 +65,10 @@ def store(product, entries):
         )
         for stored_id, entry in zip(stored_ids, group, strict=True):
             set_ids[stored_id].add(entry.id)
+            if entry.cues or entry.triggers:
+                cues.append({"id": stored_id, "cues": entry.cues, "triggers": entry.triggers})
+    if cues:
+        product.set_cues(cues)
     return dict(set_ids)
 
 

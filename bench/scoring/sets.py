@@ -21,6 +21,8 @@ class LabelledEntry(msgspec.Struct, frozen=True):
     text: str
     project: str | None = None
     section: str = "Findings"
+    cues: tuple[str, ...] = ()
+    triggers: tuple[str, ...] = ()
 
 
 class LabelledQuery(msgspec.Struct, frozen=True):
@@ -31,6 +33,8 @@ class LabelledQuery(msgspec.Struct, frozen=True):
     relevant: frozenset[str]
     acceptable: frozenset[str] = frozenset()
     kind: str = "unlabelled"
+    files: tuple[str, ...] = ()
+    """The paths that the task went on to touch."""
 
 
 class RecallSet(msgspec.Struct, frozen=True):

@@ -134,9 +134,10 @@ def _files_holding(folder: Folder, texts: Sequence[str]) -> list[str]:
 
 
 def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: Sequence[str]) -> None:
-    """Erase purged entries from the review queue, traces, logs, saved caps, the index and topics."""
+    """Erase purged entries from cues, the review queue, traces, logs, saved caps, the index and topics."""
     from pi_memory._topics.actions import scrub
 
+    services.store.cues.erase(services.store.scopes(), set(ids))
     with services.folder.lock():
         if waiting := services.review.waiting():
             quoted = {*ids, *texts}

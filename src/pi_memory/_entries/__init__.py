@@ -5,5 +5,6 @@ together), `outline` (what stands above a bullet) and `inline` (escapes and comm
 lines in a file, and `scope` holds the files of one scope.
 
 `store` is the one way to change entries: each text passes the `gate`, and each change goes into `history`.
-`review` holds the changes of a model that must wait for the user.
+`review` holds the changes of a model that must wait for the user. `cues` holds what should bring each
+entry up, once that has passed `cue_gate`.
 """

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from pi_memory._entries import gate, history_files, rewrite
+from pi_memory._entries.cues import CueFiles
 from pi_memory._entries.hand_edits import HandEdits, entry_count
 from pi_memory._entries.history import (
     HAND,
@@ -231,6 +232,7 @@ class Store:
         self.folder = folder
         self._state = state or State(folder)
         self.history = History(folder, self._state)
+        self.cues = CueFiles(folder)
         self.hand_edits = HandEdits(folder, self.history, self._state)
         self._scopes: dict[str, ScopeFiles] = {}
         self._looked_at: dict[str, object] = {}
@@ -438,8 +440,20 @@ class Store:
             if published:
                 step.written = written
                 self._note_written(plans)
+                self._carry_cues(step)
                 return
         raise PiMemoryError("Not saved: another program keeps rewriting the memory files. Try again.")
+
+    def _carry_cues(self, step: Step) -> None:
+        """An entry that moves to another scope keeps its cues. If that fails, the helper writes new ones."""
+        with suppress(OSError):
+            self.cues.carry(
+                {
+                    old: new
+                    for old, new, _ in step.edits
+                    if old and new and old.project_id != new.project_id and old.full_text == new.full_text
+                }
+            )
 
     def _forget_cached_reads(self) -> None:
         getattr(self._cached_reads, "checked", set()).clear()
