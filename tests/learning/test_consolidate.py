@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -464,3 +465,19 @@ def test_the_benchmark_scores_the_configured_helper(home, llm):
     }
     assert scores == {"supersedes": (1, 1), "distinct": (1, 0), "duplicate": (0, 0)}
     assert not (home / ".pi").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("embedder", ["hash", "ollama"])
+def test_in_a_large_store_every_rewording_is_grouped_with_its_original_and_nothing_else(folder, embedder):
+    """The scripted server is no Ollama, so with that embedder there are no vectors."""
+    folder.set(embedder=embedder, ollama_base_url=folder.llm.url)
+    rng = random.Random(0)
+    words = ["".join(rng.choices("bcdfghjklmnpqrstvwxz", k=7)) for _ in range(8000)]
+    texts = [f"The service {' '.join(rng.sample(words, 9))}" for _ in range(6000)]
+    pairs = {(text, f"{text.rpartition(' ')[0]} changed") for text in texts[::100]}
+    folder.save(*texts, *(reworded for _, reworded in pairs))
+    folder.consolidate("--force")
+    sent = "".join(prompt_of(request) for request in folder.llm.requests if "messages" in request)
+    groups = re.findall(r"<group>(.*?)</group>", sent, re.S)
+    assert {frozenset(re.findall(r">([^<>]+)</entry>", g)) for g in groups} == set(map(frozenset, pairs))

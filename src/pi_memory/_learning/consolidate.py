@@ -150,17 +150,18 @@ class Consolidator:
         if not fresh or len(usable) < 2:
             yield [], fresh
             return
-        index = complete_index(self._services, [scope])
+        fresh.sort(key=lambda entry: entry.timestamp, reverse=True)
+        found = complete_index(self._services, [scope]).neighbours_of_each(fresh, scope, _NEIGHBOURS)
         groups: list[Group] = []
         seeds: list[Entry] = []
         paired, size = set[tuple[str, str]](), 0
-        for seed in sorted(fresh, key=lambda entry: entry.timestamp, reverse=True):
+        for seed, neighbours in zip(fresh, found, strict=True):
             if self._options.stopped:
                 self._unfinished = True
                 return
             near = [
                 usable[entry.id]
-                for entry, similarity in index.neighbours(seed, [scope], _NEIGHBOURS)
+                for entry, similarity in neighbours
                 if similarity >= ALIKE and entry.id in usable and entry.id != seed.id
             ]
             near = [e for e in near if (seed.id, e.id) not in paired and not (seed.protected and e.protected)]

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from pi_memory._entries.store import Store
 from pi_memory._recall.backlog import Tables
 from pi_memory._recall.chunks import chunks
 from pi_memory._recall.fitted import shipped
-from pi_memory._recall.neighbours import CLOSE, nearest
+from pi_memory._recall.neighbours import CLOSE, Neighbours, nearest, nearest_of_each
 from pi_memory._recall.pool import Pool
 from pi_memory._recall.query import Query, result_by
 from pi_memory._recall.ranking import MISSES, Hit, Limits, Ranking, choose
@@ -106,7 +106,7 @@ class Index:
             self._remember(self._rankings, (key, generation), ranking)
         return ranking
 
-    def neighbours(self, entry: Entry, scopes: Sequence[str], limit: int) -> list[tuple[Entry, float]]:
+    def neighbours(self, entry: Entry, scopes: Sequence[str], limit: int) -> Neighbours:
         """The other entries most like this one, which need not be saved, each with a similarity of 0 to 1."""
         tables = [self._tables.get(scope) for scope in dict.fromkeys(scopes)]
         for table in tables:
@@ -121,6 +121,11 @@ class Index:
             if (vector := result_by(self._embedder.submit(mask(text)), deadline)) is not None:
                 self._tables.catch_up(scopes, tables, deadline)
         return nearest(pool, entry, text, vector, self._embedder.identity, limit)
+
+    def neighbours_of_each(self, entries: Sequence[Entry], scope: str, limit: int) -> Iterator[Neighbours]:
+        """Like `neighbours`, for many of a scope's entries in turn. It embeds nothing."""
+        self._tables.load(table := self._tables.get(scope))
+        return nearest_of_each(Pool([table]), entries, self._embedder.identity, limit)
 
     def warm(self, scopes: Sequence[str]) -> None:
         """Start the embedder, and load and embed in the background, these scopes first."""

@@ -68,7 +68,7 @@ class Pool:
         size = max(self.size, _LEAST_CHUNKS)
         unit = _rarity(1, size)
         for term in sorted(set().union(*(table.holds(weights) for table in self._tables))):
-            if len(rows := self._postings(term)):
+            if len(rows := self.postings(term)):
                 weight = weights[term] * _rarity(len(rows), size) / unit
                 scores[rows] += weight
                 possible -= weights[term] - weight
@@ -76,7 +76,8 @@ class Pool:
         scores /= 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT / usual * self._lengths
         return scores, possible
 
-    def _postings(self, term: str) -> Rows:
+    def postings(self, term: str) -> Rows:
+        """The live rows that hold a term, which some row must hold or have held."""
         places = zip(self._tables, self._starts, self._sizes, strict=False)
         parts = [start + rows[rows < size] for t, start, size in places if len(rows := t.postings(term))]
         rows = np.concatenate(parts)
