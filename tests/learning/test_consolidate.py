@@ -473,7 +473,7 @@ def test_in_a_large_store_every_rewording_is_grouped_with_its_original_and_nothi
     """The scripted server is no Ollama, so with that embedder there are no vectors."""
     folder.set(embedder=embedder, ollama_base_url=folder.llm.url)
     rng = random.Random(0)
-    words = ["".join(rng.choices("bcdfghjklmnpqrstvwxz", k=7)) for _ in range(8000)]
+    words = ["".join(rng.choices("bcdfghjklmnpqrstvwxz", k=7)) for _ in range(40_000)]
     texts = [f"The service {' '.join(rng.sample(words, 9))}" for _ in range(6000)]
     pairs = {(text, f"{text.rpartition(' ')[0]} changed") for text in texts[::100]}
     folder.save(*texts, *(reworded for _, reworded in pairs))
