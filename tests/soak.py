@@ -141,7 +141,7 @@ class Soak:
         self.came_back += [text for text in self.purged if text in listed]
 
     def kill(self):
-        weights = {"one": 8, "two": 8, "there": 4, "sync": 2, "sync there": 2, "maintenance": 3}
+        weights = {"one": 8, "two": 8, "there": 4, "sync": 0.7, "sync there": 0.7, "maintenance": 3}
         weights |= {"session": 1, "sidecar": 2, "worker": 1}
         [role] = self.rng.choices(list(weights), list(weights.values()))
         if role in self.processes:
@@ -197,7 +197,7 @@ class Soak:
             running = [pool.submit(repeat, *item) for item in roles.items()]
             try:
                 while not any(future.done() for future in running):
-                    if self.counts["kills"] >= kills and len(self.waits) > 1:
+                    if self.counts["kills"] >= kills and len(self.waits) > 1 and self.counts["syncs"]:
                         break
                     time.sleep(self.rng.uniform(0.1, 0.9))
                     if role := self.kill():

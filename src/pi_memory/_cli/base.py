@@ -54,7 +54,7 @@ class Invocation:
         if self.checked:
             require_usable(services, caller)
             warn(*standing_notices(services, caller))
-        with suppress(PiMemoryError):  # where memory is off, `status` and the like write nothing
+        with suppress(PiMemoryError):  # where memory must not be used, `status` writes nothing
             require_usable(services, caller)
             look_for_hand_edits(services, wait=1)
             context.call_on_close(lambda: warn(*take_hand_edit_notices(services, caller)))
