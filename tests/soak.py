@@ -255,7 +255,7 @@ class Soak:
             + [
                 t for t in self.purged if t in on_remote or any(files_holding(root, t) for root in self.roots)
             ],
-            "problems": self.box.json("status")["problems"],
+            "problems": self.lasting_problems(),
         }
 
 
