@@ -85,7 +85,7 @@ class TimedSession:
         self._cap = {"seen": sidecar.ask("cap", **self._frame)["cap"]["seen"]}
 
     def preflight_ms(self, prompt):
-        return ms(self._sidecar.ask, "preflight", **self._frame, prompt=prompt, cap=self._cap)
+        return ms(self._sidecar.ask, "preflight", **self._frame, prompt=prompt, cap=self._cap, marks=[])
 
     def turn_ms(self, prompt):
         """Play a whole turn, and return the time of its preflight."""

@@ -17,7 +17,7 @@ def test_sessions_keep_their_own_settings_and_hand_edits_are_seen_masked(termina
 
     def ask(**env):
         env = {f"PI_MEMORY_{name}": value for name, value in ({"EMBEDDER": "hash"} | env).items()}
-        return frames.call("preflight", session="s", prompt="which deploy step uses what?", env=env)
+        return frames.call("preflight", session="s", prompt="which deploy step uses what?", env=env, marks=[])
 
     assert [ask(TOP_K=k, MIN_RELEVANCE="0")["message"].count("[REDACTED]") for k in "14"] == [1, 4]
     assert "reindex" in ask(EMBEDDER="local")["notices"][0]

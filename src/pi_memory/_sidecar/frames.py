@@ -46,7 +46,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     reply: str = ""
     output: str = ""
     cap: Cap = Cap()
-    marks: list[Marks] = []
+    marks: list[Marks] | None = None
+    """Those of the injections in the model's context. Without them, the sidecar keeps track."""
     summary: str = ""
     compaction: str = ""
     export: str = ""

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +18,8 @@ from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 from pi_memory._session import tools
 from pi_memory._session.context import ModelContext
-from pi_memory._session.session import Session
+from pi_memory._session.given import Given, given_to
+from pi_memory._session.session import Injection, Session
 from pi_memory._sidecar import frames
 from pi_memory._sidecar.clock import Clock, own_settings
 from pi_memory._sidecar.connection import Connection
@@ -47,6 +49,7 @@ class RequestHandler:
             "export_request": lambda *_: {"request": EXPORT_REQUEST},
             "split_summary": self._split_summary,
             "ingest": self._ingest,
+            "compacted": self._compacted,
             "shutdown": lambda session, request, _: self._end(session, request.reason),
             "command": self._command,
             "tool": self._tool,
@@ -107,12 +110,14 @@ class RequestHandler:
         return {"news": news, "status": session.status_line()}
 
     def _preflight(self, session: Session, request: Request, deadline: float) -> Frame:
-        context = ModelContext(request.cap, request.marks)
-        injection = session.prompt(_required(request.prompt, "prompt"), context, deadline)
+        prompt = _required(request.prompt, "prompt")
+        injection = _inject(session, request, lambda context: session.prompt(prompt, context, deadline))
         return msgspec.structs.asdict(injection) | {"status": session.status_line()}
 
     def _failure(self, session: Session, request: Request, deadline: float) -> Frame:
-        injection = session.tool_used(request.output, ModelContext(request.cap, request.marks), deadline)
+        injection = _inject(
+            session, request, lambda context: session.tool_used(request.output, context, deadline)
+        )
         return {"message": injection.message, "marks": injection.marks}
 
     def _settle(self, session: Session, request: Request, _: float) -> Frame:
@@ -124,8 +129,13 @@ class RequestHandler:
         summary, export = split_summary(request.summary)
         return {"summary": summary, "export": export}
 
-    def _ingest(self, session: Session, request: Request, _: float) -> Frame:
+    def _ingest(self, session: Session, request: Request, deadline: float) -> Frame:
         session.compacted(request.compaction, request.export)
+        return self._compacted(session, request, deadline)
+
+    def _compacted(self, session: Session, request: Request, _: float) -> Frame:
+        with _given(session, request) as given:
+            given.clear()
         return {}
 
     def _end(self, session: Session, reason: str) -> Frame:
@@ -142,6 +152,8 @@ class RequestHandler:
 
     def _tool(self, session: Session, request: Request, _: float) -> Frame:
         result = tools.call_tool(self._services, session.caller, request.name, request.args or {}, wait=False)
+        with _given(session, request) as given:
+            given.add(result.marks)
         return result._asdict() | {"status": session.status_line()}
 
     def _query(self, session: Session, request: Request, _: float) -> Frame:
@@ -193,6 +205,24 @@ class RequestHandler:
     def _stop(self, *_: object) -> Frame:
         self._clock.stop()
         return {}
+
+
+def _given(session: Session, request: Request) -> AbstractContextManager[Given]:
+    """The record of what the session was given. It is a blank that is not kept if the client keeps marks."""
+    is_kept = request.marks is None and not session.is_off
+    return given_to(session.services, request.session if is_kept else "")
+
+
+def _inject(session: Session, request: Request, event: Callable[[ModelContext], Injection]) -> Injection:
+    """Run an event with what the model has: by the client's marks, or else by the sidecar's own record."""
+    if request.marks is not None:
+        return event(ModelContext(request.cap, request.marks))
+    with _given(session, request) as given:
+        if request.cap.seen:
+            given.add(cap=request.cap)
+        injection = event(given.context)
+        given.add(injection.marks, injection.cap)
+    return injection
 
 
 def _required(value: T | None, field: str) -> T:

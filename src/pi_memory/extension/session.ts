@@ -61,6 +61,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
       cwd,
       subagent,
       ephemeral: process.env.PI_MEMORY_ROOT_EPHEMERAL === "1",
+      marks: [], // Pi's session keeps them, so the sidecar need not
       calls: true,
       dialogs: ctx.hasUI,
     };
