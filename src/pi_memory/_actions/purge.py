@@ -8,6 +8,7 @@ import msgspec
 
 from pi_memory._actions.caps import save_caps
 from pi_memory._actions.entries import find, writing
+from pi_memory._actions.transcripts import erase_messages
 from pi_memory._actions.undo import history
 from pi_memory._actions.why import erase_traces
 from pi_memory._entries.gate import repeat_key
@@ -134,7 +135,7 @@ def _files_holding(folder: Folder, texts: Sequence[str]) -> list[str]:
 
 
 def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: Sequence[str]) -> None:
-    """Erase purged entries from cues, the review queue, traces, logs, saved caps, the index and topics."""
+    """Erase purged entries from cues, the review queue, traces, logs, saved caps, indexes and topics."""
     from pi_memory._topics.actions import scrub
 
     services.store.cues.erase(services.store.scopes(), set(ids))
@@ -160,3 +161,4 @@ def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: 
     services.index.purge()
     for text in texts:
         scrub(services.ledger, text)
+    erase_messages(services, texts=texts)

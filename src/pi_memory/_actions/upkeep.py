@@ -11,6 +11,7 @@ import msgspec
 from pi_memory import _scheduler, _sync
 from pi_memory._actions.caps import try_save_caps
 from pi_memory._actions.purge import erase_copies
+from pi_memory._actions.transcripts import try_catch_up
 from pi_memory._entries.leftovers import clear_leftovers
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._learning import due
@@ -36,6 +37,8 @@ class Maintenance(msgspec.Struct):
 
 def drain(services: Services, caller: Caller, options: RunOptions) -> LearningReport:
     """Learn from the queued sessions. Raises `files.Busy` if another process goes on doing upkeep."""
+    if not options.dry_run:
+        try_catch_up(services, lambda: options.stopped)  # while the queue still says whose they are
     with _maintenance_lock(services, options):
         report = Drain(services, caller, options).run()
     try_save_caps(services, caller, everywhere=True)
@@ -101,6 +104,8 @@ def run_what_is_due(services: Services, caller: Caller, options: RunOptions) -> 
         clear_leftovers(services.folder)
         if seconds_until_drain(services) == 0:
             drain(services, caller, options)
+        else:
+            try_catch_up(services, lambda: options.stopped)
         if not options.stopped and not due.why_not_due(services, options):
             consolidate(services, caller, options)
 

@@ -85,13 +85,24 @@ def _salted_hash(text: str, salt: str) -> str:
     random, dot, _ = salt.partition(".")
     if dot:
         salt = f"{random}.{hashlib.sha256((random + repeat_key(text)).encode()).hexdigest()[:6]}"
-    return f"{salt}:{hashlib.sha256((salt + caseless_key(text)).encode()).hexdigest()[:24]}"
+    return f"{salt}:{_caseless_hash(salt, caseless_key(text))}"
 
 
 def is_tombstone_of(stone: str, text: str) -> bool:
     """Whether a tombstone is that of this text."""
     # Older masking rules may have missed a secret in the text, and hashed it as it stood.
     return any(_salted_hash(form, stone.partition(":")[0]) == stone for form in {mask(text), text})
+
+
+def matches_any_tombstone(stones: Iterable[str], masked_text: str) -> bool:
+    """Whether a text is that of one of these tombstones, in any letter case. Quick enough for many texts."""
+    key = caseless_key(masked_text)
+    parts = (stone.partition(":") for stone in stones)
+    return any(_caseless_hash(salt, key) == hashed for salt, _, hashed in parts)
+
+
+def _caseless_hash(salt: str, key: str) -> str:
+    return hashlib.sha256((salt + key).encode()).hexdigest()[:24]
 
 
 def _removed(change: Change, text: str) -> bool:

@@ -124,6 +124,9 @@ class Host(Protocol):
     def read_transcript(self, path: Path) -> Transcript:
         """A whole session file. Raises `NotASession` or `OSError`."""
 
+    def reopen_command(self, path: Path) -> str:
+        """The shell command that opens this session again."""
+
     def ask_model(self, settings: Settings, environment: Mapping[str, str], call: ModelCall) -> ModelAnswer:
         """Ask a model by running the agent once, with its own credentials, and with tools and memory off.
 

@@ -6,6 +6,7 @@ Pi's events arrive as frames from extension/, which is the other half of this fi
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -89,6 +90,12 @@ class Pi:
         positions = tuple(node.offset for node in kept if node.kind in _SPEAKERS)
         commands = partial(_commands_at, path, [node.offset for node in kept if node.kind != "user"])
         return Transcript(header, model, compactions, positions, partial(_messages_at, path, typed), commands)
+
+    def reopen_command(self, path: Path) -> str:
+        # By its path, since Pi finds an id only in its own folder, and offers to fork another project's.
+        if path.is_relative_to(Path.home()) and os.name != "nt":
+            return f"pi --session ~/{shlex.quote(str(path.relative_to(Path.home())))}"
+        return f"pi --session {shlex.quote(str(path))}"
 
     def ask_model(self, settings: Settings, environment: Mapping[str, str], call: ModelCall) -> ModelAnswer:
         if not (program := shutil.which(environment.get("PI_BIN") or "pi", path=environment.get("PATH"))):

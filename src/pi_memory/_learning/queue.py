@@ -87,7 +87,7 @@ class Queue:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._path = folder.root / ".memory_shutdown_queue.jsonl"
+        self.path = folder.root / ".memory_shutdown_queue.jsonl"
 
     def sessions(self) -> list[Queued]:
         """One for each session, the one queued longest ago first."""
@@ -96,7 +96,7 @@ class Queue:
     def add(self, sessions: Sequence[Queued]) -> None:
         """Append a line for each session, and drop outdated lines once there are many."""
         with self._folder.lock("queue"):
-            files.append_lines(self._path, _encode(sessions))
+            files.append_lines(self.path, _encode(sessions))
             text = self._read()
             if text.count(b"\n") > len(_merge_lines(text)) + _SPARE_LINES:
                 self.update({})
@@ -112,7 +112,7 @@ class Queue:
                 before = self._read()
                 left = [new for old in _merge_lines(before).values() if (new := outcomes.get(old, old))]
                 oldest = set([queued for queued in left if queued.parked][:-MAX_PARKED])
-                staged = files.Staged(self._path, _encode([q for q in left if q not in oldest]))
+                staged = files.Staged(self.path, _encode([q for q in left if q not in oldest]))
                 # The extension appends without the lock.
                 if self._read() == before:
                     return staged.publish()
@@ -120,7 +120,7 @@ class Queue:
 
     def _read(self) -> bytes:
         with suppress(FileNotFoundError):
-            return self._path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+            return self.path.read_bytes().removeprefix(b"\xef\xbb\xbf")
         return b""
 
 

@@ -54,13 +54,13 @@ def _terms(run: str) -> list[str]:
         pieces = filter(None, _CJK_STOPS.split(run))
         return [piece[i : i + 2] for piece in pieces for i in range(len(piece) - 1 or 1)]
     if run.isascii() and run.isalpha() and run[1:].islower():  # most words, and quick
-        return [] if run.lower() in _STOPS else [_stem(run.lower())]
+        return [] if run.lower() in _STOPS else [stem(run.lower())]
     run = _CLITIC.sub("", run)
     parts = [part.casefold() for word in _JOINTS.split(run) for part in (_parts(word))]
-    terms = [_stem(part) for part in parts if part not in _STOPS and len(part) > (len(parts) > 1)]
+    terms = [stem(part) for part in parts if part not in _STOPS and len(part) > (len(parts) > 1)]
     if len(parts) > 1 and len(run) <= _LONGEST_WORD:
         # Without its joints, user_id meets userId, and PostgreSQL meets postgresql.
-        terms.append(_stem("".join(parts)))
+        terms.append(stem("".join(parts)))
     return list(filter(None, terms))
 
 
@@ -70,7 +70,8 @@ def _parts(word: str) -> list[str]:
     return ["".join(c for c in unicodedata.normalize("NFD", word) if not unicodedata.combining(c))]
 
 
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
+    """The English stem of a word in lower case."""
     if not hasattr(_local, "stemmer"):  # a stemmer must stay on one thread
         _local.stemmer = snowballstemmer.stemmer("english")  # PyStemmer's, where that is installed
     return str(_local.stemmer.stemWord(word))

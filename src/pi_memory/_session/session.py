@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from pi_memory._actions import caps, setup
+from pi_memory._actions import caps, setup, transcripts
 from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
 from pi_memory._actions.recall import recall_problems, select_for_message
 from pi_memory._actions.switch import why_off
@@ -147,6 +147,7 @@ class Session:
             return
         services.jobs.run_in_order("Preparing the memory folder", self._keep_project_current)
         prompt = caller.host.user_words(prompt, self.commands)
+        self._index_for_search(prompt, reply)
         if prompt and (job := services.topics.settle(caller.session, caller.project, prompt, reply)):
             services.jobs.run_concurrently(
                 "Reviewing a topic", partial(self._review_topic, job), caller.scope
@@ -287,6 +288,13 @@ class Session:
             with self.services.jobs.attempt("Queueing a session for learning"):
                 sessions.note_active(self.services, self.caller, self.file)
                 sessions.enqueue(self.services, self.caller, self.file, self.cwd, reason)
+
+    def _index_for_search(self, prompt: str, reply: str) -> None:
+        """Index the turn of a client that keeps no session file. Files are found through the queue."""
+        if not self.file:
+            now = time.time_ns() // 1_000_000
+            work = partial(transcripts.index_turn, self.services, self.caller, prompt, reply, now)
+            self.services.jobs.run_in_order(transcripts.JOB, work)
 
     def _review_topic(self, job: "VerdictJob") -> None:
         """Have this session's own helper model check the tracker's choice."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from pi_memory._actions import entries, recall, topics
+from pi_memory._actions import entries, log, recall, topics
 from pi_memory._actions.switch import why_off
 from pi_memory._entries.review import Outcome
 from pi_memory._errors import PiMemoryError
@@ -13,7 +13,7 @@ from pi_memory._services import Caller, Services
 from pi_memory._session.context import WITHDRAWN, Marks, digests_of
 from pi_memory._workspace.installation import EXTENSION
 
-_SEARCH_RESULTS, _TOPICS_LISTED = 5, 10
+_SEARCH_RESULTS, _TOPICS_LISTED, _PAST_CHARS = 5, 10, 500
 
 
 class ToolResult(NamedTuple):
@@ -87,10 +87,24 @@ def call_tool(services: Services, caller: Caller, name: str, arguments: object, 
 
 
 def _search(services: Services, agent: Caller, args: _SearchArguments, wait: bool) -> ToolResult:
-    matches = recall.search(services, agent, args.query, limit=args.limit or _SEARCH_RESULTS, wait=wait)
+    limit, budget_ms = args.limit or _SEARCH_RESULTS, agent.settings.preflight_budget_ms
+    matches = recall.search(services, agent, args.query, limit=limit, wait=wait)
+    past = log.search_past(
+        services, agent, args.query, limit=limit, seconds=None if wait else budget_ms / 1000
+    )
     found = [match.entry for match in matches]
     listed = render.listing("The nearest entries, best first; they may not be relevant:", found)
-    return ToolResult(render.fenced(listed) or "Memory holds nothing like that.", Marks(digests_of(found)))
+    message = render.fenced(listed, _past_work(past.work)) or "Memory holds nothing like that."
+    return ToolResult("\n".join([message, *map(render.quoted, past.problems)]), Marks(digests_of(found)))
+
+
+def _past_work(found: list[log.Work]) -> str:
+    def line(work: log.Work) -> str:
+        who = f"topic {work.topic}" if work.kind == "topic" else work.role
+        return f"- {render.quoted(f'[{who}, {work.at[:10]}] {render.brief(work.text, _PAST_CHARS)}')}"
+
+    title = "Past work with those words. It was said or decided then, and may no longer hold:"
+    return "\n".join([title, *map(line, found)]) if found else ""
 
 
 def _save(services: Services, agent: Caller, args: _SaveArguments) -> ToolResult:

@@ -12,6 +12,7 @@ from pi_memory._entries.model import SECTIONS, Entry, section_named
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.render import brief
 from pi_memory._services import Caller, Services
+from pi_memory._slash.log import show_log
 from pi_memory._slash.screen import Screen
 from pi_memory._wording import entries as words
 from pi_memory._wording import reports
@@ -77,6 +78,7 @@ def menu(screen: Screen, services: Services, caller: Caller, args: str) -> None:
     actions: dict[str, Callable[[Screen, Services, Caller, str], None]] = {
         "browse": _browse,
         "search": _find,
+        "log": show_log,
         "review": _review,
         "undo": _undo,
         "history": _history,
