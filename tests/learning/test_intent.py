@@ -43,7 +43,7 @@ def asking_for(note):
 
 def recalled(sidecar, session="s", **settings):
     """The notes that one preflight recalls."""
-    message = sidecar.ask("preflight", None, settings, session=session, prompt=PROMPT)["message"]
+    message = sidecar.ask("preflight", None, settings, session=session, prompt=PROMPT, marks=[])["message"]
     return [note for note in NOTES if note in message]
 
 

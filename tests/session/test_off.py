@@ -25,7 +25,7 @@ def live_a_session(folder, **options):
         given = [
             sidecar.ask("cap", session, **options)["cap"]["text"],
             sidecar.ask("preflight", session, prompt=SECRET, **options)["message"],
-            sidecar.ask("failure", session, output=f"error: {FACT}", **options)["message"],
+            sidecar.ask("failure", session, output=f"error: {FACT}", marks=[], **options)["message"],
         ]
         sidecar.ask("ingest", session, compaction="c", export=export("The merger is secret."), **options)
         sidecar.ask("settle", session, prompt=SECRET, reply="We decided on the merger VPN.", **options)

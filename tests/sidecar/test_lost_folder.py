@@ -107,7 +107,7 @@ def test_a_sidecar_that_loses_its_folder_ends_and_the_next_one_serves(terminal, 
     assert sidecar.wait(60) == 0
     terminal.json("remember", "The deploy notes are kept in the wiki")
     with closing(terminal.sidecar()) as frames:
-        assert "wiki" in frames.call("preflight", **TURN, cwd=terminal.project)["message"]
+        assert "wiki" in frames.call("preflight", **TURN, marks=[], cwd=terminal.project)["message"]
     assert mode(folder) == 0o700
 
 
