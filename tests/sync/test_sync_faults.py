@@ -145,10 +145,8 @@ def test_a_typed_secret_is_named_by_line_and_never_enters_git(two, remote):
     assert "from b" in a.texts() and git("-C", remote, "rev-parse", "HEAD") == tip
     a.rewrite(KEY, "in the vault")
     a.ledger.write_text(f'{{"topics": [\n{{"id": "t", "title": "use {KEY}"}}]}}')
-    with pytest.raises(PiMemoryError, match=r"topic-memory\.json, line 2,"):
-        a.sync()
-    a.ledger.unlink()
     settle(a, b)
+    assert b.topics()["t"]["title"] == "use [REDACTED]"
     assert KEY not in git("-C", a.root, "log", "--all", "-p")
 
 

@@ -62,7 +62,7 @@ def splice(
     for index, entry in replace.items():
         item = document.items[index]
         dropped.update(range(item.start, item.end))
-        new[item.start] += _replacement(document, item, entry) if entry else _remains(document, item)
+        new[item.start] += replacement(document, item, entry) if entry else _remains(document, item)
     for line, lines in _additions(document, add, at_end).items():
         new[line][:0] = lines
     if pointer is not None:
@@ -102,7 +102,7 @@ def put_back(document: Document, entry: Entry, place: BulletPlace) -> str | None
     return document.bom + "".join(lines)
 
 
-def _replacement(document: Document, item: Item, entry: Entry) -> list[str]:
+def replacement(document: Document, item: Item, entry: Entry) -> list[str]:
     """The lines of the entry that takes an item's place."""
     first, *rest = map(visible, document.lines[item.start : item.end])
     if entry.typed and item.entry.typed and entry.text == item.entry.text:

@@ -15,6 +15,7 @@ from pi_memory._sync import guards, history, setup, topics, tree
 from pi_memory._sync.git import GitFailed, SyncRepo, checked_url
 from pi_memory._sync.journal import MergeWriter, OnPurge
 from pi_memory._sync.merge import merge
+from pi_memory._sync.secrets import SecretFilter
 from pi_memory._sync.setup import SyncSetup
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import Tree
@@ -84,6 +85,7 @@ def _sync(store: Store, writer: MergeWriter, url: str, on_lost_file: _OnLostFile
     repo.prepare()
     branch, tip = repo.fetch()
     received = conflicts = 0
+    secrets = SecretFilter(store)
     for attempt in range(_TRIES):
         current = setup.update(folder, url=url)
         commits = _Commits(repo, current, tip)
@@ -91,8 +93,8 @@ def _sync(store: Store, writer: MergeWriter, url: str, on_lost_file: _OnLostFile
         with folder.lock():
             history.split_oversize(folder, commits.remote_content)
             shared = commits.shared_history(folder)
-            base, theirs = commits.read(shared)
             ours = _read_local(store, shared)
+            base, theirs = (secrets.unmasked(side, ours) for side in commits.read(shared))
             lost = _files_to_restore(folder, base, ours, on_lost_file)
             base = {path: content for path, content in base.items() if path not in lost}
             merged = merge(store, Sides(base, ours, theirs), restoring=lost)
@@ -106,10 +108,9 @@ def _sync(store: Store, writer: MergeWriter, url: str, on_lost_file: _OnLostFile
         received += merged.received
         conflicts += sum(note.op == "conflict" for note in merged.notes)
         outgoing = topics.without_settings(ours, folder)
-        if outgoing == theirs:
+        if (masked := secrets.masked(outgoing, theirs)) == theirs:
             break
-        guards.refuse_secrets(folder, ours, theirs)
-        commit = repo.commit(tip, theirs, outgoing)
+        commit = repo.commit(tip, theirs, masked)
         setup.update(folder, pushed=(*(current.pushed if current.base == tip else ()), commit))
         try:
             repo.push(commit, branch)
@@ -129,6 +130,11 @@ def _sync(store: Store, writer: MergeWriter, url: str, on_lost_file: _OnLostFile
     setup.update(folder, base=tip, digests=digests, hashed=hashed, pushed=(), last_sync=now, last_error="")
     if tip:
         repo.set_head(tip)
+    if secrets.newly_masked:
+        store.hand_edits.tell(
+            f"Older entries in {', '.join(sorted(secrets.newly_masked))} seem to hold a secret, and were "
+            "sent masked. They are whole on this machine; `pi-memory forget ID --purge` erases one."
+        )
     remote = setup.without_credentials(url)
     return SyncReport(remote=remote, received=received, sent=merged.sent, conflicts=conflicts)
 
