@@ -178,6 +178,12 @@ def test_a_learned_entry_that_was_reworded_by_hand_is_protected(one, words):
         one.main.write_text(buffer)
 
 
+def test_history_shows_a_hand_edit_in_plain_words(one, terminal):
+    one.rewrite("the port is 8080", "[x] the port is 9090")
+    shown = terminal.cli("history").stdout.splitlines()[-1]
+    assert shown.endswith('text "the port is 8080" → "the port is 9090"; now protected; ticked off')
+
+
 def test_a_hand_edit_under_the_first_release_is_protected_after_the_upgrade(machine, first_release):
     old = machine("a", first_release)
     entry = old("remember", "the port is 8080", "--global", agent=True)

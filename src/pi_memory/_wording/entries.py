@@ -15,6 +15,9 @@ from pi_memory._safety.secrets import mask
 from pi_memory._safety.terminal import printable
 
 _CHANGES_SHOWN = 10
+_UNSHOWN_FIELDS = ("timestamp", "lastUpdated", "file", "place", "typed")
+_FLAG_WORDS = {"user": ("no longer marked as yours", "now protected"), "done": ("reopened", "ticked off")}
+"""What a flag's change is called: when it is cleared, and when it is set."""
 PURGE_LIMITS = (
     "It cannot reach Pi's session files, which hold what the model was given, "
     "nor the original extension's ledger, "
@@ -135,8 +138,14 @@ def _difference(before: Snapshot, after: Snapshot) -> str:
         state = before or after
         context = f"({state['context']}) " if state.get("context") and "text" in state else ""
         return brief(context + str(state.get("text") or state.get("title") or ""))
-    fields = [k for k in after if before.get(k) != after[k] and k not in ("timestamp", "lastUpdated", "file")]
-    return "; ".join(f"{key} {_value(before.get(key))} → {_value(after[key])}" for key in fields)
+    fields = [key for key in after if before.get(key) != after[key] and key not in _UNSHOWN_FIELDS]
+    return "; ".join(_field_change(key, before.get(key), after[key]) for key in fields)
+
+
+def _field_change(key: str, old: object, new: object) -> str:
+    if key in _FLAG_WORDS:
+        return _FLAG_WORDS[key][bool(new)]
+    return f"{key} {_value(old)} → {_value(new)}"
 
 
 def _value(value: object) -> str:
