@@ -1,5 +1,7 @@
 """A purge erases an entry's words from every file."""
 
+import re
+
 import pytest
 
 from pi_memory import Memory
@@ -19,6 +21,20 @@ def test_a_purge_takes_along_what_was_merged_into_the_entry(terminal):
     (entry,) = memory.entries()
     memory.forget(entry.id, purge=True)
     assert len(memory.history()) > 1 and "quokka" not in str(memory.history()).lower()
+
+
+@pytest.mark.parametrize(
+    "dropped", ["why", "merged_into"], ids=["by its field", "in the first release's words"]
+)
+def test_a_purge_learns_from_history_what_was_merged(machine, dropped):
+    one = machine("a")
+    one.add("Gate is QUOKKA", "The quokka gate")
+    with Store(Folder(one.root)).step(Actor("user"), "test") as step:
+        step.remove(one.entry("The quokka gate"), merged_into=one.entry("Gate is QUOKKA").id)
+    [path] = one.root.glob("history/*")
+    path.write_text(re.sub(f'"{dropped}":"[^"]*",', "", path.read_text()))
+    one.purge("Gate is QUOKKA")
+    assert not one.holds("quokka gate")
 
 
 def test_a_purge_blanks_quotes_and_no_other_words():

@@ -200,3 +200,10 @@ def test_a_model_that_echoes_the_request_teaches_nothing():
 @given(st.lists(st.sampled_from([*PLAIN.split("\n"), "```", "---", "- [user] x", "## Other"]) | st.text()))
 def test_any_reply_can_be_read(lines):
     assert all(fact.text and "[user] x" not in fact.text for fact in facts_in_reply("\n".join(lines)) or [])
+
+
+@pytest.mark.parametrize("mark", "`~*")
+@pytest.mark.timeout(60)
+def test_a_long_run_of_one_mark_hides_no_fact(mark):
+    """A reader that is quadratic in a run would need minutes here."""
+    assert facts_in_reply(f"{PLAIN}\nThat is all: {mark * 10**6}x`") == FACTS

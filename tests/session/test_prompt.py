@@ -51,3 +51,17 @@ def test_a_corrupt_ledger_is_reported_and_recall_goes_on(terminal):
     reply = terminal.sidecar().call("preflight", session="s", cwd=terminal.project, prompt="deploy notes")
     assert "deploy notes" in reply["message"] and "topic-memory.json" in reply["notices"][0]
     assert "topic-memory.json" in terminal.json("status")["problems"][0]
+
+
+@pytest.mark.timeout(60)
+def test_a_long_run_of_one_mark_in_a_reply_holds_up_no_turn(terminal):
+    """A reader that is quadratic in a run would need minutes here."""
+    terminal.json("remember", "deploy notes")
+    frames, turn = terminal.sidecar(), {"session": "s", "cwd": terminal.project}
+    for mark in "`~*":
+        frames.call("preflight", **turn, prompt="Add retries to the uploader")
+        settled = frames.call(
+            "settle", **turn, prompt="Add retries to the uploader", reply=mark * 10**6 + "x`"
+        )
+        assert settled["type"] != "error"
+    assert "deploy notes" in frames.call("preflight", **turn, prompt="deploy notes")["message"]
