@@ -104,9 +104,9 @@ class Memory:
         """Give every entry of every project its vector, and return how many entries there are."""
         return recall.reindex(self._services, self._caller)
 
-    def export(self) -> dict[str, Any]:
-        """Every entry and topic, as JSON that `pi-memory import` reads."""
-        return transfer.export(self._services, self._caller)
+    def export(self, *, scope: str | None = None) -> dict[str, Any]:
+        """Every entry and topic, or those of one scope, as JSON that `pi-memory import` reads."""
+        return transfer.export(self._services, self._caller, scope)
 
     def close(self) -> None:
         """End the embedder's process, if one was started."""

@@ -1,45 +1,32 @@
-"""The verbs `export` and `import`: our JSON, any Markdown list, and a host's session files."""
+"""The verbs `export` and `import`: our JSON, other programs' files, and a host's sessions."""
 
-import dataclasses
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from pi_memory._actions.entries import parse_scope, parse_section, visible_scopes, writing
-from pi_memory._entries import gate, markdown
+from pi_memory._actions.entries import parse_scope, parse_section, visible_scopes
+from pi_memory._actions.import_files import import_files
+from pi_memory._actions.import_step import Imported, Incoming, add_entries
+from pi_memory._entries import markdown, splicing
 from pi_memory._entries.history import snapshot
-from pi_memory._entries.model import UNDATED, Entry, new_id, now
+from pi_memory._entries.model import Entry
 from pi_memory._entries.outline import label
-from pi_memory._entries.scope import MAIN
-from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
+from pi_memory._importing import records, sources
+from pi_memory._importing.rules_files import is_rules_file
 from pi_memory._learning import sessions
 from pi_memory._learning.drain import tokens_to_learn
-from pi_memory._safety.planted import suspicion
+from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
-from pi_memory._workspace import files
+from pi_memory._workspace.folder import GLOBAL
 from pi_memory._workspace.project_file import ProjectFile
 
 FORMAT, VERSION = "pi-memory", 1
-
-
-class Imported(msgspec.Struct):
-    """What an import took in, or in a dry run would take."""
-
-    entries: int = 0
-    topics: int = 0
-    repeats: int = 0
-    review: int = 0
-    """Entries that wait for the user's review."""
-    sessions: int = 0
-    tokens: int = 0
-    """About what draining those sessions will cost."""
-    refused: list[str] = []
 
 
 class _Export(msgspec.Struct, frozen=True):
@@ -57,27 +44,63 @@ def as_json(entry: Entry) -> dict[str, Any]:
     return snapshot(entry) | {"scope": entry.scope}
 
 
-def export(services: Services, caller: Caller) -> dict[str, Any]:
-    """Every project's entries and topics; for a model, only what it sees from here."""
-    scopes = visible_scopes(services, caller)
-    if problems := services.store.problems(scopes):
-        raise PiMemoryError(problems[0])
+def export(services: Services, caller: Caller, scope: str | None = None) -> dict[str, Any]:
+    """Every project's entries and topics, or only those of the scope "project" or "global".
+
+    A model gets only what it sees from here.
+    """
+    scopes = _scopes_to_export(services, caller, scope)
     projects = {id_: about for id_, about in services.projects.known().items() if id_ in scopes}
     entries = [as_json(entry) for entry in services.store.entries(scopes)]
     topics = [
-        t.as_dict() for t in services.ledger.topics().values() if caller.is_user or t.is_in(caller.project)
+        topic.as_dict()
+        for topic in services.ledger.topics().values()
+        if scope != "global" and ((caller.is_user and not scope) or topic.is_in(caller.project))
     ]
     exported: dict[str, Any] = msgspec.to_builtins(_Export(FORMAT, VERSION, projects, entries, topics))
     return exported
 
 
+def export_markdown(services: Services, caller: Caller, scope: str | None = None) -> str:
+    """The entries that `export` gives, as a MEMORY.md would hold them, under a heading for each project."""
+    known, by_title = services.projects.known(), dict[str, list[Entry]]()
+    for entry in services.store.entries(_scopes_to_export(services, caller, scope)):
+        name = known[entry.project_id].name if entry.project_id in known else ""
+        title = f"Project {label(name or entry.project_id)}" if entry.project_id else "Memory"
+        masked = replace(entry, text=mask(entry.text), context=mask(entry.context))
+        by_title.setdefault(title, []).append(replace(masked, typed=False, user=entry.protected))
+    parts = (
+        f"# {title}\n\n" + splicing.splice(markdown.parse(""), {}, entries)
+        for title, entries in by_title.items()
+    )
+    return "\n".join(parts).rstrip("\n") or "# Memory"
+
+
+def _scopes_to_export(services: Services, caller: Caller, scope: str | None) -> Sequence[str]:
+    scopes: Sequence[str] = visible_scopes(services, caller)
+    if scope:
+        scopes = caller.own_scopes if parse_scope(caller, scope, "Findings") else [GLOBAL]
+    if problems := services.store.problems(scopes):
+        raise PiMemoryError(problems[0])
+    return scopes
+
+
 def import_(
     services: Services, caller: Caller, path: Path, *, section: str | None, scope: str | None, dry_run: bool
 ) -> Imported:
-    """Take in an export or a Markdown list as one step, or queue session files for the drain."""
-    if path.suffix.lower() == ".jsonl" or (path.is_dir() and not (path / MAIN).exists()):
-        return _import_sessions(services, caller, path, dry_run)
-    return _import_file(services, caller, path, section, scope, dry_run)
+    """Take in an export, or rules and memory files, as one step. Or queue session files for the drain."""
+    path = Path(os.path.abspath(path))
+    if not (found := sources.files_at(path)):
+        report = _import_sessions(services, caller, path, dry_run)
+        if section or scope:
+            option = f"--{scope}" if scope else "--section"
+            report.warnings.append(
+                f"{option} does not apply to sessions: each is learned for the project in which it ran."
+            )
+        return report
+    if found == [path] and _is_meant_as_export(path, text := sources.text_of(path)):
+        return _import_export(services, caller, path, text, section, scope, dry_run)
+    return import_files(services, caller, path, found, section=section, scope=scope, dry_run=dry_run)
 
 
 def _import_sessions(services: Services, caller: Caller, path: Path, dry_run: bool) -> Imported:
@@ -88,44 +111,24 @@ def _import_sessions(services: Services, caller: Caller, path: Path, dry_run: bo
     return Imported(sessions=len(found), tokens=tokens)
 
 
-def _import_file(
-    services: Services, caller: Caller, path: Path, section: str | None, scope: str | None, dry_run: bool
+def _is_meant_as_export(path: Path, text: str) -> bool:
+    """Whether a file is JSON that no other reader takes."""
+    if path.suffix.lower() != ".json" and not re.match(r'\s*\{\s*"', text):
+        return False
+    if re.search(rf'"format"\s*:\s*"{FORMAT}"', text):
+        return True
+    return not (is_rules_file(path) or records.read_records(text))
+
+
+def _import_export(
+    services: Services,
+    caller: Caller,
+    path: Path,
+    text: str,
+    section: str | None,
+    scope: str | None,
+    dry_run: bool,
 ) -> Imported:
-    path = path / MAIN if path.is_dir() else path
-    if not path.exists():
-        raise PiMemoryError(f"{path} does not exist.")
-    text = _read(path)
-    if path.suffix.lower() == ".json" or re.match(r'\s*\{\s*"', text):
-        return _import_export(services, caller, path, text, dry_run)
-    documents = {path.name: markdown.parse(text)}
-    if path.name == MAIN:
-        documents |= {
-            file.name: markdown.parse(_read(file)) for file in sorted(path.parent.glob("auto-*.md"))
-        }
-    rows = []
-    for name, document in documents.items():
-        for item in document.items:
-            chosen = parse_section(section, item.entry.section)
-            dated = item.entry.timestamp if item.entry.timestamp != UNDATED else now()
-            entry = replace(item.entry, id=new_id(), section=chosen, timestamp=dated, typed=False)
-            rows.append(
-                (
-                    f"{name}, line {item.start + 1}",
-                    replace(entry, project_id=parse_scope(caller, scope, chosen)),
-                )
-            )
-    if not rows:
-        raise PiMemoryError(f"{path} holds no list items. Write each fact as a bullet: `- fact`.")
-    return _add(services, caller, path, rows, Imported(), dry_run, trusted=False)
-
-
-def _read(path: Path) -> str:
-    if "\0" in (text := files.read_text(path).removeprefix(markdown.BOM)):
-        raise PiMemoryError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text
-
-
-def _import_export(services: Services, caller: Caller, path: Path, text: str, dry_run: bool) -> Imported:
     from pi_memory._topics.actions import import_topics
 
     try:
@@ -133,38 +136,47 @@ def _import_export(services: Services, caller: Caller, path: Path, text: str, dr
     except (ValueError, RecursionError) as error:
         at = re.search(r"\(byte (\d+)\)", str(error))
         line = f", line {text.encode()[: int(at[1])].count(10) + 1}" if at else ""
-        raise PiMemoryError(f"{path}{line}: not what `pi-memory export` writes ({error}).") from None
+        raise PiMemoryError(
+            f"{path}{line}: not what `pi-memory export` writes ({error}), nor mem0's or an MCP memory graph."
+        ) from None
     if (data.format, data.version) != (FORMAT, VERSION):
         raise PiMemoryError(
             f"{path} is {data.format[:40]!r} version {data.version}. Update pi-memory to read it."
         )
     caller.require_user("import an export")
-    report, rows = Imported(), []
+    report, incoming = Imported(), []
     for number, row in enumerate(data.entries, 1):
         try:
-            rows.append((f"{path.name}, entry {number}", _exported_entry(row, data)))
+            entry = _exported_entry(row, data)
         except ValueError as error:
             report.refused.append(f"{path.name}, entry {number}: {error}")
+            continue
+        entry = replace(entry, section=parse_section(section, entry.section))
+        if scope and (target := parse_scope(caller, scope, entry.section)) != entry.project_id:
+            # A typed bullet's id comes of its scope, so in another it needs a comment.
+            entry = replace(entry, project_id=target, typed=False, user=entry.protected)
+        incoming.append(Incoming(f"{path.name}, entry {number}", entry))
     services.flush_topics()
     with services.store.history.one_step():
-        for id_, about in ({} if dry_run else data.projects).items():
+        for id_, about in ({} if dry_run or (scope and not data.topics) else data.projects).items():
             ours = services.projects.known().get(id_, about)
             services.projects.save(id_, ours.merged(about))
         # An entry that is still live here may have been edited or moved since, and that stands.
-        live = services.store.lookup((entry.id for _, entry in rows), services.store.scopes())
+        live = services.store.lookup((each.entry.id for each in incoming), services.store.scopes())
         purged = {purge.id for purge in services.store.history.purges()}
-        report.refused += [f"{where}: it was purged here." for where, entry in rows if entry.id in purged]
-        report.repeats += sum(entry.id in live for _, entry in rows)
-        _add(
-            services,
-            caller,
-            path,
-            [row for row in rows if row[1].id not in live and row[1].id not in purged],
-            report,
-            dry_run,
-            trusted=True,
-        )
+        report.refused += [f"{e.where}: it was purged here." for e in incoming if e.entry.id in purged]
+        report.repeats += sum(each.entry.id in live for each in incoming)
+        new = [each for each in incoming if each.entry.id not in live and each.entry.id not in purged]
+        add_entries(services, caller, path.name, new, report, dry_run=dry_run, trusted=True)
         topics = import_topics(services.ledger, caller.actor, data.topics, dry_run=dry_run)
+    elsewhere = sum(live.get(e.entry.id, e.entry).project_id != e.entry.project_id for e in incoming)
+    if scope and elsewhere:
+        report.warnings.append(
+            f"--{scope} does not move entries that are here already, and {elsewhere:,} are in another place. "
+            f"`pi-memory edit ID --{scope}` moves one."
+        )
+    if scope and data.topics:
+        report.warnings.append(f"--{scope} does not apply to topics: each keeps its project.")
     report.topics = len(topics.added)
     report.repeats += topics.skipped
     report.refused += [f"{path.name}: {line}" for line in topics.refused]
@@ -180,50 +192,3 @@ def _exported_entry(row: object, data: _Export) -> Entry:
     ):
         raise ValueError("its id or timestamp is malformed")
     return replace(entry, context=label(entry.context))
-
-
-def _add(
-    services: Services,
-    caller: Caller,
-    path: Path,
-    rows: Iterable[tuple[str, Entry]],
-    report: Imported,
-    dry_run: bool,
-    *,
-    trusted: bool,
-) -> Imported:
-    """Add entries as one step, counting each in the report. Each row says where its entry came from."""
-    with writing(services, caller, f"import of {path.name}") as step:
-        for where, entry in rows:
-            try:
-                status = _add_one(
-                    services, caller, step, replace(entry, text=gate.clean(entry.text).text), dry_run, trusted
-                )
-            except PiMemoryError as error:
-                report.refused.append(f"{where}: {error}")
-            else:
-                setattr(report, status, getattr(report, status) + 1)
-        if dry_run:
-            step.edits.clear()
-    return report
-
-
-def _add_one(
-    services: Services, caller: Caller, step: Step, entry: Entry, dry_run: bool, trusted: bool
-) -> str:
-    """Add one entry, and return the name of the count in `Imported` that it adds to."""
-    scopes = [entry.project_id] if trusted or not entry.project_id else caller.scopes
-    if step.repeat_of(entry.text, scopes, ticked=entry.done, context=entry.context):
-        return "repeats"
-    # A list from elsewhere may be a stranger's, so it is checked like a model's text.
-    doubtful = not trusted and bool(suspicion(entry.text) or suspicion(entry.context))
-    if caller.is_user and not doubtful:
-        step.add(entry)
-        return "entries"
-    settings = dataclasses.replace(caller.settings, review=caller.settings.review and not caller.is_user)
-    if dry_run:
-        return "review" if doubtful or settings.review else "entries"
-    outcome = services.review.offer(
-        step, entry.text, entry.section, entry.project_id, caller.project, settings, context=entry.context
-    )
-    return {"saved": "entries", "review": "review"}.get(outcome.status, "repeats")

@@ -203,11 +203,17 @@ def review_command(run: Invocation, verdict: Verdict | None, ids: tuple[str, ...
 
 
 @cli.command()
+@click.option("--global", "everywhere", is_flag=True, help="Only the global entries.")
+@click.option("--project", "here", is_flag=True, help="Only this project's entries and topics.")
+@click.option("--markdown", is_flag=True, help="The entries as Markdown, without topics.")
 @pass_run
-def export_command(run: Invocation) -> None:
+def export_command(run: Invocation, everywhere: bool, here: bool, markdown: bool) -> None:
     """Print every entry and topic as JSON."""
+    if markdown:
+        text = transfer.export_markdown(run.services, run.caller, _scope(everywhere, here))
+        return run.show(text, text)
     run.json = True
-    run.show(transfer.export(run.services, run.caller), "")
+    return run.show(transfer.export(run.services, run.caller, _scope(everywhere, here)), "")
 
 
 @cli.command("import")
@@ -215,15 +221,16 @@ def export_command(run: Invocation) -> None:
 @section_option
 @global_option
 @project_option
-@click.option("--dry-run", is_flag=True, help="Only report.")
+@click.option("--dry-run", is_flag=True, help="Show the entries, and save none.")
 @pass_run
 def import_command(
     run: Invocation, path: str, section: str | None, everywhere: bool, here: bool, dry_run: bool
 ) -> None:
-    """Take in an export, a Markdown list, or Pi session files."""
+    """Take in an export, rules files, another program's memory, or session files."""
     source, scope = Path(os.path.expanduser(path)), _scope(everywhere, here)
     report = transfer.import_(run.services, run.caller, source, section=section, scope=scope, dry_run=dry_run)
     if report.refused and not (report.entries or report.topics or report.repeats or report.review):
         more = f" (and {len(report.refused) - 1:,} more)" if len(report.refused) > 1 else ""
         raise PiMemoryError(report.refused[0] + more)
-    run.show(report, "\n".join([reports.imported(report, dry_run), *report.refused]))
+    warn(*report.warnings)
+    run.show(report, lambda: reports.imported(report, dry_run))

@@ -84,6 +84,20 @@ def announces_list(text: str) -> bool:
     return text.rstrip("*_").endswith((":", "：")) or without_emphasis(text) != text
 
 
+def front_matter_end(lines: Sequence[str]) -> int:
+    """The number of the first line after the YAML or TOML front matter; 0 if there is none."""
+    first = next((i for i, line in enumerate(lines) if line), 0)
+    below = islice(lines, first + 1, None)
+    key = next((line for line in below if line and not line.startswith("# ")), "")
+    if key and lines[first] in ("---", "+++") and _FRONT_MATTER_KEY.match(key):
+        for at in range(first + 1, len(lines)):
+            if lines[at] in (lines[first], "..."):
+                return at + 1
+            if METADATA.search(lines[at]):
+                break
+    return 0
+
+
 class _Scanner:
     """Finds where each block of one file ends. A fence or a comment that is never closed hides nothing."""
 
@@ -94,7 +108,7 @@ class _Scanner:
         self._in_conflict = False
 
     def blocks(self) -> Iterator[Block]:
-        lines, at = self._lines, self._after_front_matter()
+        lines, at = self._lines, front_matter_end(self._lines)
         paragraph: Block | None = None
         while at < len(lines):
             if not lines[at]:
@@ -129,20 +143,6 @@ class _Scanner:
 
     def _is_conflict_marker(self, line: str) -> bool:
         return bool(_CONFLICT_MARKER.match(line)) or (self._in_conflict and line.startswith("======="))
-
-    def _after_front_matter(self) -> int:
-        """The number of the first line after the YAML or TOML front matter; 0 if there is none."""
-        lines = self._lines
-        first = next((i for i, line in enumerate(lines) if line), 0)
-        below = islice(lines, first + 1, None)
-        key = next((line for line in below if line and not line.startswith("# ")), "")
-        if key and lines[first] in ("---", "+++") and _FRONT_MATTER_KEY.match(key):
-            for at in range(first + 1, len(lines)):
-                if lines[at] in (lines[first], "..."):
-                    return at + 1
-                if METADATA.search(lines[at]):
-                    break
-        return 0
 
     def _heading(self, at: int) -> Block | None:
         """The heading that starts at this line. A line that is only a section's name, bold or not, is one."""

@@ -124,7 +124,7 @@ def parse(text: str, project_id: str = "", file: str = "") -> Document:
     )
 
 
-class _Bullet(msgspec.Struct, gc=False):
+class Bullet(msgspec.Struct, gc=False):
     """What one bullet's own lines say."""
 
     text: str
@@ -152,7 +152,7 @@ class _DocumentReader:
         self.section_ends: dict[Section, SectionEnd] = {}
         self.pointers: list[int] = []
         self.remarks: list[Remark] = []
-        self._list: list[tuple[Block, _Bullet]] = []
+        self._list: list[tuple[Block, Bullet]] = []
         """The bullets since the last heading, prose or rule."""
         self._unused_lead_in: int | None = None
 
@@ -178,9 +178,9 @@ class _DocumentReader:
     def _read_bullet(self, block: Block) -> None:
         lines = self._lines[block.start : block.end]
         if len(lines) == 1 and (simple := _SIMPLE_ENTRY.fullmatch(lines[0])):
-            bullet = _Bullet(simple[2], simple[3], _timestamp(simple[4]), bool(simple[1]))
+            bullet = Bullet(simple[2], simple[3], _timestamp(simple[4]), bool(simple[1]))
         else:
-            bullet = _bullet(lines)
+            bullet = read_bullet(lines)
         self._list.append((block, bullet))
         if bullet.comments and not bullet.text:
             self.remarks.append(Remark("commented", block.start))
@@ -281,7 +281,7 @@ class _DocumentReader:
         claims = [number for number, (_, bullet) in enumerate(self._list, 1) if bullet.claims_lead_in]
         return claims[-1] if claims and self.outline.directly_in_section else len(self._list)
 
-    def _entry(self, bullet: _Bullet, context: str) -> Entry:
+    def _entry(self, bullet: Bullet, context: str) -> Entry:
         return Entry(
             id=bullet.id or derived_id(self._project_id, bullet.text),
             section=self.outline.section,
@@ -307,7 +307,7 @@ class _DocumentReader:
             self.section_ends[self.outline.section] = SectionEnd(line, opener.depth + 1)
 
 
-def _bullet(lines: Sequence[str]) -> _Bullet:
+def read_bullet(lines: Sequence[str]) -> Bullet:
     """Read one bullet's lines. The text is empty if there is none, or all of it is commented out."""
     marker = BULLET.match(lines[0])
     assert marker
@@ -319,10 +319,10 @@ def _bullet(lines: Sequence[str]) -> _Bullet:
         wrapped = all(_continues_paragraph(line) for line in lines[1 : head.count("\n") + 1])
         head, rest = (" ".join(map(str.strip, head.split("\n"))) if wrapped else head), rest[1:]
         text, words = head.rstrip(" \t") + rest, found[2].split()
-        bullet = _Bullet("", found[1], _timestamp(found[2]), claims_lead_in=UNDER_LEAD_IN in words)
+        bullet = Bullet("", found[1], _timestamp(found[2]), claims_lead_in=UNDER_LEAD_IN in words)
     else:
         (text, comments), words = inline.split_comments(_without_nested_comments(text)), []
-        bullet = _Bullet("", claims_lead_in=True)
+        bullet = Bullet("", claims_lead_in=True)
     text, at = text.strip(), 0
     while flag := FLAG.match(text, at):
         bullet.user = bullet.user or bool(flag[1])

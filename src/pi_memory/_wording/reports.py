@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from pi_memory._actions.transfer import Imported
+from pi_memory._actions.import_step import Imported
 from pi_memory._actions.why import Trace, TracedHit
 from pi_memory._learning.report import Consolidation, LearningReport
-from pi_memory._wording.entries import count, local_time
+from pi_memory._wording.entries import count, listing, local_time
 
 if TYPE_CHECKING:
     from pi_memory import _sync
@@ -76,11 +76,14 @@ def imported(report: Imported, dry_run: bool) -> str:
             f"Learning sends about {count(report.tokens, 'token')} to the helper model, "
             "within its daily limit. `pi-memory drain-shutdown-queue` starts now."
         )
-    return (
+    counts = (
         f"{'Would import' if dry_run else 'Imported'} {count(report.entries, 'entry', 'entries')} and "
         f"{count(report.topics, 'topic')}; {count(report.repeats, 'repeat')} skipped, "
         f"{report.review:,} held for review, {len(report.refused):,} refused."
     )
+    shown = [listing(report.added), ""] if dry_run and report.added else []
+    left_out = ["Left out:", *(f"  {line}" for line in report.left_out)] if report.left_out else []
+    return "\n".join([*shown, counts, *report.refused, *left_out])
 
 
 def consolidation(done: Consolidation, dry_run: bool) -> str:
