@@ -128,7 +128,7 @@ def _still_open(services: Services, project: Project, ids: Iterable[str]) -> lis
 def _describe(services: Services, project: Project, id_: str, known: KnownProjects) -> OtherProject:
     folders = tuple(folder for folder in folders_of_project(id_, known) if folder not in project.ids)
     remotes = tuple(dict.fromkeys(remote for folder in (id_, *folders) for remote in known[folder].remotes))
-    return OtherProject(id_, remotes, folders, len(services.store.entries(folders)))
+    return OtherProject(id_, remotes, folders, services.store.count(folders))
 
 
 def _this_and_other(services: Services, caller: Caller, name: str) -> tuple[Project, OtherProject]:

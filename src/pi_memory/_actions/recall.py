@@ -86,7 +86,7 @@ def prepare_index(services: Services, caller: Caller, *, wait: bool) -> float | 
         return time.monotonic() + caller.settings.preflight_budget_ms / 1000
     if problems := services.store.problems(caller.scopes):
         raise PiMemoryError(problems[0])
-    if any(any(services.store.files(scope).values()) for scope in caller.scopes):
+    if services.store.count(caller.scopes):
         with suppress(PiMemoryError):  # `recall_problems` reports it, and recall goes by words
             services.index.complete(caller.scopes)
     return None

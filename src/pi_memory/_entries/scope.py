@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -17,15 +16,15 @@ from pi_memory._entries.markdown import Document, Group, RemarkKind
 from pi_memory._entries.model import SECTIONS, Entry
 from pi_memory._entries.outline import label
 from pi_memory._entries.splicing import BulletPlace
-from pi_memory._errors import PiMemoryError, describe
+from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
-from pi_memory._workspace.files import Watched, refuse_broken_link
 from pi_memory._workspace.folder import Folder
 
 MAIN = "MEMORY.md"
 MAX_LINES = 150
 _POINTER_NAMES = 20
-_MAX_RESERVED_LINES = 10
+ROOMY_LINES = MAX_LINES - 10
+"""An overflow file of fewer lines than this takes new entries."""
 _HEADING_LINES = 3  # a heading, and a blank line on each side
 _REMARK_LINES = 10
 _REMARKS: dict[RemarkKind, str] = {
@@ -44,7 +43,7 @@ TEMPLATE = "# Memory\n\n<!-- One fact a bullet, under its heading. Edit freely. 
 class ScopeFiles:
     """The parsed Markdown files of one scope, with their entries by file, by id and by wording.
 
-    It reads files and plans changes, but writes nothing. It is not thread-safe: the store holds a lock.
+    It plans changes, but neither reads nor writes a file. It is not thread-safe.
     `recorded_texts` gives every text that history has for some ids.
     """
 
@@ -57,9 +56,10 @@ class ScopeFiles:
         self.path = folder.scope(scope)
         self._scope = scope
         self._recorded_texts = recorded_texts
-        self._watched: dict[str, Watched[Document]] = {}
         self.documents: dict[str, Document] = {}
-        """Each readable file, by name."""
+        """Each parsed file, by name."""
+        self.unparsed: set[str] = set()
+        """The names of further files, which a plan leaves as they are."""
         self.files: Mapping[str, tuple[Entry, ...]] = {}
         """Each file's entries. Replaced, never altered, so that a reader can tell a change by identity."""
         self.problems: dict[str, str] = {}
@@ -67,35 +67,6 @@ class ScopeFiles:
         self.by_id: dict[str, Entry] = {}
         self.by_caseless_key: dict[str, list[Entry]] = {}
         self._has_shared_ids = False
-
-    def refresh(self) -> None:
-        """Read again whichever files have changed on disk."""
-        names = markdown_names(self.path)
-        documents, self.problems = {}, {}
-        if not names:
-            try:
-                refuse_broken_link(self.path)
-            except PiMemoryError as error:
-                self.problems[MAIN] = str(error)
-        for name in names:
-            try:
-                document = self.watched(name).get()
-                if not document.lines:
-                    refuse_broken_link(self.path / name)
-                documents[name] = document
-            except (PiMemoryError, OSError) as error:
-                self.problems[name] = describe(error)
-        changed = [n for n in self.documents | documents if self.documents.get(n) is not documents.get(n)]
-        self.documents = documents
-        if changed:
-            self._watched = {name: self._watched[name] for name in names}
-            self._take(changed)
-
-    def watched(self, name: str) -> Watched[Document]:
-        """The cache of the file of this name."""
-        if name not in self._watched:
-            self._watched[name] = Watched(self.path / name, partial(self._parse, name))
-        return self._watched[name]
 
     def _parse(self, name: str, text: str) -> Document:
         if "\0" in text[:4]:
@@ -153,7 +124,7 @@ class ScopeFiles:
 
     def place_of(self, entry: Entry) -> BulletPlace:
         """Where one of this scope's entries stands in its file."""
-        document = self.documents[name := _file_name(entry)]
+        document = self.documents[name := file_name(entry)]
         return splicing.place_of(document, document.items[self.files[name].index(entry)])
 
     def plan(
@@ -176,7 +147,7 @@ class ScopeFiles:
                 n: d for n, d in documents.items() if n != MAIN
             }
         add = list(add)
-        for name in {_file_name(self.by_id[id_]) for id_ in replace}:
+        for name in {file_name(self.by_id[id_]) for id_ in replace}:
             edits = {at: replace[e.id] for at, e in enumerate(self.files[name]) if e.id in replace}
             documents[name], displaced = self._edit(name, documents[name], edits)
             add += displaced
@@ -189,7 +160,7 @@ class ScopeFiles:
                 touched[name] = self._parse(name, "")
                 del documents[name]
         if documents.keys() - {MAIN} != self.documents.keys() - {MAIN}:
-            listed = pointer_names(documents.keys() | self.problems.keys())
+            listed = pointer_names(documents.keys() | self.problems.keys() | self.unparsed)
             touched[MAIN] = self._parse(MAIN, splicing.splice(documents[MAIN], {}, (), listed))
         return touched
 
@@ -217,7 +188,7 @@ class ScopeFiles:
 
     def _put_back(self, documents: dict[str, Document], entry: Entry, place: BulletPlace) -> bool:
         """Return an entry to its old place in `documents`. False if it would read differently there now."""
-        old = documents.get(name := _file_name(entry))
+        old = documents.get(name := file_name(entry))
         if not old or not (text := splicing.put_back(old, entry, place)):
             return False
         new = self._parse(name, text)
@@ -278,7 +249,8 @@ def pointer_names(files: Iterable[str]) -> list[str]:
     return names
 
 
-def _file_name(entry: Entry) -> str:
+def file_name(entry: Entry) -> str:
+    """The name of an entry's file, without its folder."""
     return entry.file.rpartition("/")[2]
 
 
@@ -328,9 +300,7 @@ def _choose_files(documents: Mapping[str, Document], entries: Sequence[Entry]) -
     placed: defaultdict[str, list[Entry]] = defaultdict(list)
     if not entries:
         return placed
-    roomy = [
-        name for name, document in documents.items() if len(document.lines) < MAX_LINES - _MAX_RESERVED_LINES
-    ]
+    roomy = [name for name, document in documents.items() if len(document.lines) < ROOMY_LINES]
     rooms = {name: _room(documents[name]) for name in (MAIN, *roomy)}
     headed: set[tuple[str, Group]] = {(name, group) for name in rooms for group in documents[name].tails}
 

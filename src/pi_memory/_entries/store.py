@@ -1,15 +1,17 @@
 """The store: every entry of a memory folder, and the one way to change them."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from pi_memory._entries import gate, history_files, rewrite
+from pi_memory._entries.catalog import Catalog
 from pi_memory._entries.cues import CueFiles
 from pi_memory._entries.hand_edits import HandEdits, entry_count
 from pi_memory._entries.history import (
@@ -24,9 +26,10 @@ from pi_memory._entries.history import (
     why_removed,
 )
 from pi_memory._entries.markdown import Document, RemarkKind
-from pi_memory._entries.model import Actor, Entry
+from pi_memory._entries.model import Actor, Entry, Section
 from pi_memory._entries.purged import Purges
-from pi_memory._entries.scope import MAIN, TEMPLATE, ScopeFiles
+from pi_memory._entries.scope import MAIN, TEMPLATE, file_name
+from pi_memory._entries.scope_on_disk import ScopeOnDisk
 from pi_memory._entries.seen import MarkdownFile
 from pi_memory._entries.splicing import BulletPlace
 from pi_memory._errors import PiMemoryError
@@ -47,7 +50,7 @@ class Step:
     gate refuses, and for a model's change to an entry of the user's own.
     """
 
-    def __init__(self, files_of: Callable[[str], ScopeFiles], actor: Actor) -> None:
+    def __init__(self, files_of: Callable[[str], ScopeOnDisk], actor: Actor) -> None:
         self.actor = actor
         self.edits: list[tuple[Entry | None, Entry | None, Change | None]] = []
         self.written: list[Change] = []
@@ -59,7 +62,8 @@ class Step:
 
     def get(self, entry_id: str, scopes: Iterable[str]) -> Entry | None:
         """The live entry of exactly this id, unless this step has already changed it."""
-        found = (self._files_of(s).by_id.get(entry_id) for s in scopes if (s, entry_id) not in self._touched)
+        untouched = (scope for scope in scopes if (scope, entry_id) not in self._touched)
+        found = (self._files_of(scope).lookup([entry_id]).get(entry_id) for scope in untouched)
         return next(filter(None, found), None)
 
     def repeat_of(
@@ -71,7 +75,7 @@ class Step:
         """
         keys = gate.repeat_key(text), gate.repeat_key(context)
         for scope in scopes:
-            for entry in self._files_of(scope).by_caseless_key.get(gate.caseless_key(text), ()):
+            for entry in self._files_of(scope).saying(text):
                 live = (scope, entry.id) not in self._touched and (ticked or not entry.done)
                 if live and _repeat_keys(entry) == keys:
                     return entry
@@ -198,12 +202,13 @@ class Step:
         self._touched.add((old.project_id, old.id))
 
 
-class _VisibleEntries(NamedTuple):
-    """A scope's entries by file, with and without those that were purged."""
+class _PurgedEntries(NamedTuple):
+    """The purged entries that are back in a scope's files, as those were when they had these summaries."""
 
-    on_disk: Mapping[str, tuple[Entry, ...]]
-    shown: Mapping[str, tuple[Entry, ...]]
-    purged_ids: set[str]
+    summaries: object
+    ids: Collection[str]
+    versions: Mapping[str, str]
+    """See `Store.versions`."""
 
 
 class _FilePlan(NamedTuple):
@@ -234,16 +239,18 @@ class Store:
         self.history = History(folder, self._state)
         self.cues = CueFiles(folder)
         self.hand_edits = HandEdits(folder, self.history, self._state)
-        self._scopes: dict[str, ScopeFiles] = {}
+        self._scopes: dict[str, ScopeOnDisk] = {}
         self._looked_at: dict[str, object] = {}
-        """Each scope's `files` when hand edits were last looked for."""
-        self._visible: dict[str, _VisibleEntries] = {}
-        self._guard = threading.RLock()
+        """Each scope's `summaries` when hand edits were last looked for."""
+        self._purged: dict[str, _PurgedEntries] = {}
         self._cached_reads = threading.local()
 
     @contextmanager
     def cached_reads(self) -> Iterator[None]:
         """For a request that only reads: this thread looks at each scope's files once."""
+        if hasattr(self._cached_reads, "checked"):
+            yield
+            return
         self._cached_reads.checked = set()
         try:
             yield
@@ -256,28 +263,65 @@ class Store:
         return [GLOBAL, *sorted(path.name for path in projects if path.is_dir() or path.is_symlink())]
 
     def files(self, scope: str) -> Mapping[str, tuple[Entry, ...]]:
-        """A scope's entries by file, as on disk now. What has not changed is the same object as before."""
-        return self._without_purged(scope).shown
+        """A scope's entries by file, as on disk now. This parses every file, so no turn should call it."""
+        on_disk, purged = self._read(scope, ScopeOnDisk.every_file), self._purged_in(scope).ids
+        if not purged:
+            return on_disk
+        return {name: tuple(e for e in entries if e.id not in purged) for name, entries in on_disk.items()}
 
     def entries(self, scopes: Iterable[str]) -> list[Entry]:
-        """Every entry of these scopes, in file order."""
+        """Every entry of these scopes, in file order. This parses every file."""
         return [entry for scope in scopes for entries in self.files(scope).values() for entry in entries]
+
+    def versions(self, scope: str) -> Mapping[str, str]:
+        """For each readable file, by name, a hash that changes with its entries.
+
+        The same object comes back until one does.
+        """
+        return self._purged_in(scope).versions
+
+    def entries_in(self, scope: str, names: Collection[str]) -> list[Entry]:
+        """The entries of some of a scope's files."""
+        entries = self._read(scope, lambda scope_files: scope_files.entries_in(names))
+        purged = self._purged_in(scope).ids
+        return [entry for entry in entries if entry.id not in purged]
+
+    def count(self, scopes: Iterable[str]) -> int:
+        """How many entries these scopes have, with those that are ticked off."""
+        return sum(
+            sum(summary.entries for summary in self._read(scope, lambda each: each.summaries).values())
+            - len(self._purged_in(scope).ids)
+            for scope in scopes
+        )
+
+    def count_open(self, scope: str) -> Counter[Section]:
+        """How many entries that are not ticked off each section has."""
+        counts = Counter[Section]()
+        for summary in self._read(scope, lambda scope_files: scope_files.summaries).values():
+            for kind in summary.open_entries:
+                counts[kind.section] += kind.count
+        purged = self._scopes[scope].lookup(self._purged_in(scope).ids).values()
+        return counts - Counter(entry.section for entry in purged if not entry.done)
+
+    def newest_first(self, scope: str, section: Section, *, user: bool) -> Iterator[Entry]:
+        """A section's open entries that are marked `[user]`, or the others. It costs only what is taken."""
+        purged = self._purged_in(scope).ids
+        return (entry for entry in self._scopes[scope].newest_first(section, user) if entry.id not in purged)
 
     def lookup(self, ids: Iterable[str], scopes: Iterable[str]) -> dict[str, Entry]:
         """The live entries that have exactly these ids, by id."""
         wanted, found = list(ids), dict[str, Entry]()
         for scope in scopes:
-            here = self._read(
-                scope, lambda scope_files: {i: scope_files.by_id[i] for i in wanted if i in scope_files.by_id}
-            )
-            purged = self._without_purged(scope).purged_ids if here else ()
+            here = self._read(scope, lambda scope_files: scope_files.lookup(wanted))
+            purged = self._purged_in(scope).ids if here else ()
             found |= {id_: entry for id_, entry in here.items() if id_ not in purged}
         return found
 
     def with_same_comment(self, entry: Entry) -> list[Entry]:
         """The other entries whose comment gives the same id as this one's, because a line was copied."""
 
-        def find(scope_files: ScopeFiles) -> list[Entry]:
+        def find(scope_files: ScopeOnDisk) -> list[Entry]:
+            scope_files.lookup([entry.id])  # the files that share an id are parsed together
             written_ids = {
                 each: item.entry.id
                 for name, document in scope_files.documents.items()
@@ -308,7 +352,7 @@ class Store:
 
     def room(self, scope: str) -> int:
         """How many more lines of entries the scope's MEMORY.md takes."""
-        return self._read(scope, ScopeFiles.room)
+        return self._read(scope, ScopeOnDisk.room)
 
     def create(self, scope: str) -> None:
         """Give a scope its MEMORY.md, unless it has one."""
@@ -336,8 +380,7 @@ class Store:
 
         With nothing changed this takes no lock. Else it raises `files.Busy` after `wait` seconds without it.
         """
-        with self._guard:
-            looked_at = {scope: scope_files.files for scope, scope_files in self._scopes.items()}
+        looked_at = {scope: scope_files.summaries for scope, scope_files in list(self._scopes.items())}
         changed = self.hand_edits.any_file_changed(self.scopes())
         if changed or any(repair.erase for repair in self.hand_edits.repairs()):
             with self.folder.lock(timeout=wait):
@@ -347,7 +390,7 @@ class Store:
 
     def changed_since_noticed(self, scopes: Iterable[str]) -> bool:
         """Whether `notice_hand_edits` may find something in these scopes. Free inside `cached_reads`."""
-        return any(self._read(s, lambda each: each.files) is not self._looked_at.get(s) for s in scopes)
+        return any(self._read(s, lambda each: each.summaries) is not self._looked_at.get(s) for s in scopes)
 
     def protect_hand_edits(self) -> None:
         """Mark as `[user]` the learned entries that were reworded by hand. Hold the write lock.
@@ -371,7 +414,7 @@ class Store:
         step, purges = self._new_step(HAND), Purges(self.history)
         suspects = {repair.erase for repair in repairs}
         for scope in {repair.scope for repair in repairs}:
-            for entry in self._read(scope, lambda scope_files: list(scope_files.by_id.values())):
+            for entry in chain(*self._read(scope, ScopeOnDisk.every_file).values()):
                 if purges.covers(entry.id, scope, entry.text, by_text=digest(mask(entry.text)) in suspects):
                     step.rewrite(entry, None)
         if step.edits:
@@ -388,43 +431,44 @@ class Store:
         # The disk is checked once a scope, not once for each entry of a batch.
         return Step(cache(lambda scope: self._read(scope, lambda scope_files: scope_files)), actor)
 
-    def _read(self, scope: str, take: Callable[[ScopeFiles], T]) -> T:
-        with self._guard:
-            if scope not in self._scopes:
-                self._scopes[scope] = ScopeFiles(self.folder, scope, self._recorded_texts)
-            checked: set[str] = getattr(self._cached_reads, "checked", set())
+    def _read(self, scope: str, take: Callable[[ScopeOnDisk], T]) -> T:
+        """Each scope has its own lock, so that a large one holds up no other."""
+        if scope not in self._scopes:
+            catalog = Catalog(self.folder, self._state, scope)
+            self._scopes.setdefault(scope, ScopeOnDisk(self.folder, scope, catalog, self._recorded_texts))
+        checked: set[str] = getattr(self._cached_reads, "checked", set())
+        with (scope_files := self._scopes[scope]).lock:
             if scope not in checked:
-                self._scopes[scope].refresh()
+                scope_files.refresh()
                 checked.add(scope)
-            return take(self._scopes[scope])
+            return take(scope_files)
 
     def _recorded_texts(self, ids: list[str]) -> set[str]:
         with suppress(PiMemoryError, OSError):  # entries must stay readable on a full or read-only disk
             return {version.text for version in versions(self.history.changes_to(ids))}
         return set()
 
-    def _without_purged(self, scope: str) -> _VisibleEntries:
+    def _purged_in(self, scope: str) -> _PurgedEntries:
         """History is asked only when the scope's files have changed."""
-        on_disk = self._read(scope, lambda scope_files: scope_files.files)
-        visible = self._visible.get(scope)
-        if not visible or visible.on_disk is not on_disk:
-            try:
-                purged = Purges(self.history).ids
-            except (PiMemoryError, OSError):  # entries must stay readable on a full or read-only disk
-                return _VisibleEntries(on_disk, on_disk, set())
-            shown = on_disk
-            if purged and any(entry.id in purged for entries in on_disk.values() for entry in entries):
-                shown = {name: tuple(e for e in each if e.id not in purged) for name, each in on_disk.items()}
-            visible = self._visible[scope] = _VisibleEntries(on_disk, shown, purged)
-        return visible
+        summaries = self._read(scope, lambda scope_files: scope_files.summaries)
+        if (known := self._purged.get(scope)) and known.summaries is summaries:
+            return known
+        versions = {name: summary.version for name, summary in summaries.items()}
+        try:
+            back = self._scopes[scope].lookup(Purges(self.history).ids)
+        except (PiMemoryError, OSError):  # entries must stay readable on a full or read-only disk
+            return _PurgedEntries(summaries, (), versions)
+        for _, entry in sorted(back.items()):
+            versions[file_name(entry)] = digest(versions.get(file_name(entry)), entry.id)
+        known = self._purged[scope] = _PurgedEntries(summaries, back.keys(), versions)
+        return known
 
     def _commit(self, step: Step, why: str, undoes: str) -> None:
         """Stage the files, record history, then rename: a full disk fails early, and a kill loses nothing."""
         changes = [change for _, _, change in step.edits if change]
         for _ in range(_TRIES):
             self._forget_cached_reads()
-            with self._guard:
-                plans = self._plan(step)
+            plans = self._plan(step)
             if not all(self.hand_edits.has_seen(plan.file, plan.old_text) for plan in plans):
                 self.hand_edits.record_changed_files(self.scopes())
                 continue
@@ -460,9 +504,8 @@ class Store:
 
     def _note_written(self, plans: Sequence[_FilePlan]) -> None:
         self._forget_cached_reads()
-        with self._guard:
-            for plan in plans:
-                self._scopes[plan.file.scope].watched(plan.file.name).expect(plan.new.text, plan.new)
+        for plan in plans:
+            self._scopes[plan.file.scope].expect(plan.file.name, plan.new)
         # The step stands even if this fails: history then explains the difference at the next look.
         with suppress(PiMemoryError), self._state.transaction():
             for plan in plans:
@@ -481,12 +524,17 @@ class Store:
         plans = []
         for scope in {**replaced, **added}:
             scope_files = self._read(scope, lambda scope_files: scope_files)
-            for entry in replaced[scope]:
-                if _content(scope_files.by_id.get(entry.id)) != _content(entry):
-                    raise PiMemoryError(f"Entry {entry.id} has just been changed by hand. Look at it again.")
             by_id = {old.id: new for old, new in replaced[scope].items()}
-            for name, document in scope_files.plan(by_id, added[scope], step.places).items():
-                plans.append(_FilePlan(MarkdownFile(scope, name), scope_files.documents.get(name), document))
+            with scope_files.lock:
+                live = scope_files.lookup(by_id)
+                for entry in replaced[scope]:
+                    if _content(live.get(entry.id)) != _content(entry):
+                        raise PiMemoryError(
+                            f"Entry {entry.id} has just been changed by hand. Look at it again."
+                        )
+                for name, new_document in scope_files.plan(by_id, added[scope], step.places).items():
+                    old_document = scope_files.documents.get(name)
+                    plans.append(_FilePlan(MarkdownFile(scope, name), old_document, new_document))
         return sorted(plans, key=lambda plan: len(plan.old.items if plan.old else ()) - len(plan.new.items))
 
 

@@ -1,7 +1,7 @@
 """The cap: the bounded digest of entries that a session starts with."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import msgspec
 
@@ -34,16 +34,21 @@ def _rank(entry: Entry) -> tuple[bool, int, str]:
 
 
 class Caps:
-    """Keeps each file's entries in the cap's order, so that a cap costs its own size, not the store's."""
+    """Takes entries from the store in the cap's order, so that a cap costs its own size, not the store's."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._ordered: dict[str, dict[str, tuple[Sequence[Entry], list[Entry]]]] = {}
 
     def render(self, scopes: Iterable[str], chars: int) -> Cap:
         """The cap of these scopes, of at most `chars` characters with its fence and its entries' contexts."""
-        runs = [run for scope in scopes for run in self._runs(scope)]
-        total = sum(map(len, runs))
+        counts = {scope: self._store.count_open(scope) for scope in scopes}
+        runs = [
+            self._store.newest_first(scope, section, user=user)
+            for scope, sections in counts.items()
+            for section in sections
+            for user in (True, False)
+        ]
+        total = sum(sections.total() for sections in counts.values())
         room = chars - _FENCE_CHARS - len(render.NOTICE) - len(_LEFT_OUT.format(total)) - 3
         taken: list[Entry] = []
         contexts = {""}
@@ -63,15 +68,3 @@ class Caps:
         if total > len(taken):
             lines.append(_LEFT_OUT.format(total - len(taken)))
         return Cap("\n".join(lines), {entry.id: render.digest(entry) for entry in taken})
-
-    def _runs(self, scope: str) -> list[list[Entry]]:
-        old, new = self._ordered.get(scope, {}), {}
-        for name, entries in self._store.files(scope).items():
-            if name in old and old[name][0] is entries:
-                new[name] = old[name]
-            else:
-                # Among entries of one time, or none, the one further down its file is the newer.
-                live = [entry for entry in reversed(entries) if not entry.done]
-                new[name] = entries, sorted(live, key=_rank, reverse=True)
-        self._ordered[scope] = new
-        return [run for _, run in new.values()]

@@ -33,6 +33,11 @@ def stamp(path: Path | str) -> Stamp:
     return stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size, stat.st_ino
 
 
+def is_settled(taken: Stamp) -> bool:
+    """Whether a file that has this stamp now is sure to get another with its next change."""
+    return taken is None or abs(time.time_ns() - taken[0]) > _SETTLE_NS
+
+
 def make_folder(path: Path) -> None:
     """Create a folder and its missing parents, each private. `Path.mkdir` would leave the parents open."""
     if not path.parent.is_dir() and path.parent != path:
@@ -180,7 +185,7 @@ class Watched(Generic[T]):
         last, now = self._last, stamp(self._name)
         if last and last[1] and last[0] == now:
             return last[3]
-        settled = now is None or abs(time.time_ns() - now[0]) > _SETTLE_NS
+        settled = is_settled(now)
         text = read_text(self.path)
         value = last[3] if last and last[2] == text else self._parse(text)
         self._last = now, settled, text, value

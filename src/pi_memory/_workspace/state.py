@@ -38,6 +38,11 @@ MIGRATIONS = (
     # The entries of each Markdown file as last seen, which `_entries.seen` owns.
     "CREATE TABLE seen_files (scope BLOB, name BLOB, stamp TEXT, digest TEXT, entries BLOB, "
     "UNIQUE (scope, name))",
+    # Which file holds which entry, which `_entries.catalog` owns.
+    "CREATE TABLE catalog_files (number INTEGER PRIMARY KEY, scope BLOB, name BLOB, summary BLOB, "
+    "UNIQUE (scope, name))",
+    "CREATE TABLE catalog_keys (key INT, file INT, PRIMARY KEY (key, file)) WITHOUT ROWID",
+    "CREATE INDEX catalog_keys_by_file ON catalog_keys (file)",
 )
 """Append only. A database's `user_version` is the number of these that it has had."""
 
