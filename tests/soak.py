@@ -197,9 +197,11 @@ class Soak:
             running = [pool.submit(repeat, *item) for item in roles.items()]
             try:
                 while not any(future.done() for future in running):
-                    if self.counts["kills"] >= kills and len(self.waits) > 1 and self.counts["syncs"]:
-                        break
                     time.sleep(self.rng.uniform(0.1, 0.9))
+                    if self.counts["kills"] >= kills:
+                        if len(self.waits) > 1 and self.counts["syncs"]:
+                            break
+                        continue  # on a busy machine, the kills may have let no turn or sync finish
                     if role := self.kill():
                         self.counts.update(["kills", f"kills: {role}"])
                     if self.rng.random() < 0.2:

@@ -1,12 +1,13 @@
 """The command line, as interface and as text."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from support import DATA
-from support.harness import git, repo
+from support.harness import Sandbox, git, repo
 
 
 def test_remember_list_recall_and_search(terminal):
@@ -110,7 +111,9 @@ def test_status_names_what_is_wrong_and_the_cure(terminal):
         packages=["npm:@chendpoc/pi-memory", {"source": "git:example.invalid/pi-topic-memory"}]
     )
     terminal.set(embedder="local", helper_model="a/b", helper_daily_calls=0, top_k="x")
-    problems = "\n".join(terminal.json("status", env={"HF_HOME": str(terminal.home)})["problems"])
+    # A process of its own, since Hugging Face's client reads HF_HOME only when it is first imported.
+    done = Sandbox.cli(terminal, "status", "--json", env={"HF_HOME": str(terminal.home)})
+    problems = "\n".join(json.loads(done.stdout)["problems"])
     cures = [
         "TOP_K=x",
         "auto-x.md is not UTF-8",

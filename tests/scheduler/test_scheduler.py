@@ -228,6 +228,7 @@ def test_a_dry_run_changes_nothing_and_shows_no_key(machine, kind):
     machine.env["PI_MEMORY_SKIP_SCHEDULER_SYNC"] = "1"
     machine.env["PI_MEMORY_HELPER_API_KEY"] = "not-for-the-job"
     machine.env["PI_MEMORY_ENV_FILE"] = "mine.env"
+    (machine.terminal.project / "mine.env").touch()
     before = set(machine.home.rglob("*"))
     shown = machine.say("scheduler", "sync", "--kind", kind, "--dry-run")
     assert "--cron" in shown and str(machine.terminal.project / "mine.env") in shown
