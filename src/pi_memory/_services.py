@@ -19,6 +19,7 @@ from pi_memory._hosts import PI
 from pi_memory._hosts.base import HELPER_CHILD, AskModel, Host, ModelAnswer, ModelCall
 from pi_memory._llm.helper import NO_FALLBACK, Helper, endpoints
 from pi_memory._recall.cap import Caps
+from pi_memory._recall.turns import Turns
 from pi_memory._workspace.folder import GLOBAL, Folder
 from pi_memory._workspace.jobs import Jobs
 from pi_memory._workspace.log import logger_for
@@ -107,6 +108,7 @@ class Services:
         self.projects = Projects(self.folder)
         self.review = Review(self.store)
         self.caps = Caps(self.store)
+        self.turns = Turns()
         self.rewritten_queries: OrderedDict[str, Future[str]] = OrderedDict()
         """The cache of `_learning.intent`."""
         self._recent_callers: dict[str, Caller] = {}

@@ -336,6 +336,30 @@ def test_a_failed_command_gets_the_entry_that_explains_it_once(warm):
     assert all(is_prefix(*pair) for pair in itertools.pairwise(warm.llm.requests))
 
 
+def test_a_file_or_command_brings_its_entries_at_the_end_of_the_result(warm):
+    rules = {"Every schema change needs a down step": "migrations/**", "Sign off every change": "$git status"}
+    lines = [
+        json.dumps({"id": warm.json("remember", text)["id"], "triggers": [rules[text]]}) for text in rules
+    ]
+    warm.json("cues", "--set", "-", stdin="\n".join(lines))
+    write = tool("write", path="migrations/1.sql", content="create table t")
+    calls = [tool("ls", path="migrations"), write, tool("bash", command="echo before; git status")]
+    warm.llm.script.extend([*calls, Reply("done"), tool("read", path="migrations/1.sql"), Reply("done")])
+    with warm.rpc() as pi:
+        pi.prompt("go")
+        assert [e.get("statusText") for e in pi.events if e.get("method") == "setStatus"][-1] == "2 recalled"
+        pi.prompt("go on")
+    results = [text_of(m) for m in warm.llm.requests[-1]["messages"] if m["role"] == "tool"]
+    assert [[text for text in rules if text in result] for result in results] == [
+        [],
+        *([t] for t in rules),
+        [],
+    ]
+    assert results[2].startswith("before") and results[2].endswith("</private_memory>")
+    assert "migrations/**" not in json.dumps(warm.llm.requests[-1])
+    assert all(is_prefix(*pair) for pair in itertools.pairwise(warm.llm.requests))
+
+
 def test_the_agents_tools_and_shell_never_touch_what_is_the_users(box):
     own = box.json("remember", VPN)
     cli = f"{sys.executable} -m pi_memory"

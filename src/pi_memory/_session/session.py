@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from pi_memory._llm.spend import LimitReached
 from pi_memory._recall import render
 from pi_memory._recall.cap import Cap
 from pi_memory._services import Caller, Services
-from pi_memory._session import trace
+from pi_memory._session import acting, trace
 from pi_memory._session.context import (
     WITHDRAWN,
     Corrections,
@@ -121,23 +121,36 @@ class Session:
             recalled, left_out = select_for_message(ranking.hits, corrections.in_context)
             injection = self._compose(corrections, recalled, choice, card)
 
+        self.services.turns.begin(self.caller.session, query, len(recalled))
         trace.record_prompt(
             self, prompt, choice, ranking, recalled, left_out, bool(card), corrections.removed
         )
         injection.timing = trace.timing(self, ranking, recalled, bool(rewrite), rewrite_was_cached)
         return injection
 
-    def tool_used(self, error: str, context: ModelContext, deadline: float) -> Injection:
-        """A tool call has failed with this output. Return the entries that may explain it."""
+    def tool_used(
+        self, paths: Sequence[str], command: str, error: str, context: ModelContext, deadline: float
+    ) -> Injection:
+        """A tool call has touched these paths or run this command. `error` is its output, if it failed.
+
+        Returns what goes at the end of its result.
+        """
         if self.is_off:
             return Injection()
-        index, caller, search_by = self.services.index, self.caller, deadline - _RESERVE_SECONDS
-        ranking = index.rank(index.ask(error), caller.scopes, caller.settings, deadline=search_by, error=True)
-        recalled, _ = select_for_message(ranking.hits, context.digests())
-        trace.record_failed_command(self.services, caller, recalled)
-        entries = [hit.entry for hit in recalled]
-        message = render.fenced(render.listing("May explain this failure:", entries))
-        return Injection(message=message, marks=Marks(digests_of(entries)))
+        services, caller = self.services, self.caller
+        action = acting.action_of(caller, self.cwd, paths, command)
+        with services.store.cached_reads():
+            hits = acting.recall_for_tool(
+                services, caller, action, error, context.digests(), deadline - _RESERVE_SECONDS
+            )
+        trace.record_tool_call(services, caller, hits)
+        explaining = [hit.entry for hit in hits if hit.reason == acting.FOR_A_FAILURE]
+        fitting = [hit.entry for hit in hits if hit.reason != acting.FOR_A_FAILURE]
+        message = render.fenced(
+            render.listing("May explain this failure:", explaining),
+            render.listing("Recalled for this file or command:", fitting),
+        )
+        return Injection(message=message, marks=Marks(digests_of(hit.entry for hit in hits)))
 
     def reply(self, prompt: str, reply: str) -> None:
         """The agent has answered. Queue the session, and keep what the reply decided with its topic."""
@@ -171,10 +184,13 @@ class Session:
         """What the host's status line shows of memory."""
         if self.is_off:
             return "memory off"
+        parts = []
         with suppress(PiMemoryError, OSError):  # `prompt` reports a ledger that cannot be read
             if not self.caller.subagent and (topic := self.services.topics.active(self.caller.session)):
-                return f"topic: {render.brief(topic.title, 48)}"
-        return ""
+                parts.append(f"topic: {render.brief(topic.title, 48)}")
+        if recalled := self.services.turns.current(self.caller.session).recalled:
+            parts.append(f"{recalled} recalled")
+        return " · ".join(parts)
 
     # The steps of `prompt`, in order.
 

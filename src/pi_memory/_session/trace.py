@@ -1,6 +1,5 @@
 """Time the steps of a session's events and record them for `why`, without cluttering the steps."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -63,13 +62,12 @@ def record_prompt(
         session.services.jobs.run_in_order(_JOB, save)
 
 
-def record_failed_command(services: Services, caller: Caller, recalled: Sequence["Hit"]) -> None:
-    """Add what was recalled for a failed command to the trace of the turn that ran it."""
+def record_tool_call(services: Services, caller: Caller, recalled: Sequence["Hit"]) -> None:
+    """Add what was recalled for a tool call to the trace of the turn that ran it."""
 
     def save() -> None:
         if trace := why.last_trace(services, caller):
-            marked = (dataclasses.replace(hit, reason="for a failed command") for hit in recalled)
-            trace.injected += map(why.TracedHit.of, marked)
+            trace.injected += map(why.TracedHit.of, recalled)
             why.save_trace(services, caller, trace)
 
     if recalled and not caller.ephemeral:

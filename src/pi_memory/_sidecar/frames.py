@@ -45,6 +45,9 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     prompt: str | None = None
     reply: str = ""
     output: str = ""
+    paths: list[str] = []
+    command: str = ""
+    error: str = ""
     cap: Cap = Cap()
     marks: list[Marks] | None = None
     """Those of the injections in the model's context. Without them, the sidecar keeps track."""

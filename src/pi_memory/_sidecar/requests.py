@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -44,7 +45,7 @@ class RequestHandler:
             "start": self._start,
             "cap": lambda session, *_: {"cap": session.cap()},
             "preflight": self._preflight,
-            "failure": self._failure,
+            "failure": self._tool_used,
             "settle": self._settle,
             "export_request": lambda *_: {"request": EXPORT_REQUEST},
             "split_summary": self._split_summary,
@@ -114,11 +115,11 @@ class RequestHandler:
         injection = _inject(session, request, lambda context: session.prompt(prompt, context, deadline))
         return msgspec.structs.asdict(injection) | {"status": session.status_line()}
 
-    def _failure(self, session: Session, request: Request, deadline: float) -> Frame:
-        injection = _inject(
-            session, request, lambda context: session.tool_used(request.output, context, deadline)
-        )
-        return {"message": injection.message, "marks": injection.marks}
+    def _tool_used(self, session: Session, request: Request, deadline: float) -> Frame:
+        event = partial(session.tool_used, request.paths, request.command, request.error or request.output)
+        injection = _inject(session, request, lambda context: event(context, deadline))
+        status = {"status": session.status_line()} if injection.message else {}
+        return {"message": injection.message, "marks": injection.marks} | status
 
     def _settle(self, session: Session, request: Request, _: float) -> Frame:
         session.reply(request.prompt or "", request.reply)
@@ -136,6 +137,7 @@ class RequestHandler:
     def _compacted(self, session: Session, request: Request, _: float) -> Frame:
         with _given(session, request) as given:
             given.clear()
+        self._services.turns.current(request.session).recalled_for_tools.clear()
         return {}
 
     def _end(self, session: Session, reason: str) -> Frame:
@@ -150,7 +152,10 @@ class RequestHandler:
         session.notices += take_hand_edit_notices(self._services, session.caller)
         return {"status": session.status_line()}
 
-    def _tool(self, session: Session, request: Request, _: float) -> Frame:
+    def _tool(self, session: Session, request: Request, deadline: float) -> Frame:
+        """With a `name`, the agent calls one of our tools. Without, it has used one of its own."""
+        if not request.name:
+            return self._tool_used(session, request, deadline)
         result = tools.call_tool(self._services, session.caller, request.name, request.args or {}, wait=False)
         with _given(session, request) as given:
             given.add(result.marks)

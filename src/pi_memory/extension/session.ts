@@ -9,6 +9,7 @@ import { choose, recordSwitch, resumeChoice, wasEverOff } from "./switch.ts";
 
 const CAP = "pi-memory-cap";
 const TYPED = "pi-memory-typed";
+const SEARCHES = ["grep", "find", "ls"]; // their `path` is where they look, not a file that is read
 const LATE_TURNS = 3;
 const MAX_TEXT = 1_000_000;
 const TOOL_MS = 20_000;
@@ -39,6 +40,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   let off = false; // as of the latest prompt
   let undoChoice = () => {};
   let late = 0;
+  let toolMs = budget; // how long a tool's result may wait; once one has waited in vain, none does until the next prompt
   let prompt = "";
   let reply = "";
 
@@ -156,6 +158,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
     if (off) return void (prompt = "");
     if (typed) pi.appendEntry(TYPED, { text: typed });
     late = result ? 0 : late + 1;
+    toolMs = result ? budget : 100;
     if (late === LATE_TURNS && sidecar.connected) tell(`the sidecar does not answer, so recall is off. End its process (${sidecar.pid()}); a new one will start.`);
     if (result?.cap) pi.appendEntry(CAP, result.cap);
     if (result?.message) {
@@ -178,12 +181,16 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   });
 
   pi.on("tool_result", async (event, ctx) => {
-    if (!event.isError || off || subagent || event.parentToolCallId || event.toolName.startsWith("memory_")) return;
-    deadline = Date.now() + budget;
-    const frame = { type: "failure", output: textOf(event.content).slice(-MAX_TEXT), ...(await context(ctx)) };
-    const result = await attempt(ctx, frame, deadline - Date.now(), { signal: ctx.signal });
-    // Commands that ran side by side may have failed alike.
-    if (!result?.message || unsaved.some((marks) => Object.keys(result.marks.seen).some((id) => id in marks.seen))) return;
+    if (off || subagent || !toolMs || event.parentToolCallId || event.toolName.startsWith("memory_")) return;
+    const { path, command } = event.input as Frame;
+    const paths = typeof path === "string" && !SEARCHES.includes(event.toolName) ? [path.replace(/^@/, "")] : undefined;
+    const error = event.isError ? textOf(event.content).slice(-MAX_TEXT) : undefined;
+    const used = { paths, command: typeof command === "string" ? command.slice(0, MAX_TEXT) : undefined, error };
+    if (!Object.values(used).some(Boolean)) return;
+    deadline = Date.now() + toolMs;
+    const result = await attempt(ctx, { type: "tool", ...used, ...(await context(ctx)) }, deadline - Date.now(), { signal: ctx.signal });
+    toolMs = result ? budget : 0;
+    if (!result?.message) return;
     unsaved.push(result.marks);
     return { content: [...event.content, { type: "text", text: `\n${result.message}` }], details: { ...(event.details as object), [OURS]: result.marks } };
   });
