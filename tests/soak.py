@@ -233,6 +233,14 @@ class Soak:
         for role in ("sync", "sync there", "sync"):
             self.box.json("sync", env=self.env(role))
 
+    def fate_of(self, text):
+        """What history says of a text that is missing, for whoever has to find out why."""
+        with Memory(self.box.folder, self.box.project) as memory:
+            steps = (
+                (c, [(state or {}).get("text") for state in (c.before, c.after)]) for c in memory.history()
+            )
+            return [f"{c.device} {c.who} {c.op} {texts}: {c.why}" for c, texts in steps if text in texts]
+
     def check(self):
         self.box.cli("stop")
         self.undo_old_copies()
@@ -249,7 +257,7 @@ class Soak:
         self.counts["put back twice by an editor"] = sum(stored[text] > 1 for text in self.put_back)
         return {
             "lost": [text for text in self.acknowledged if text not in stored or text not in there],
-            "hand edits lost": [text for text in self.typed if text not in stored or text not in there],
+            "hand edits lost": {t: self.fate_of(t) for t in self.typed if t not in stored or t not in there},
             "doubled": [text for text, count in stored.items() if count > 1 and text not in self.put_back],
             "not in history": sorted(set(self.acknowledged) - set(saves)),
             "out of order": [writer for writer, numbers in by_writer.items() if numbers != sorted(numbers)],

@@ -1,6 +1,7 @@
 """An editor saves a file while we are writing it. Its edit wins, and history holds only what happened."""
 
 import os
+import threading
 
 import pytest
 
@@ -90,6 +91,24 @@ def test_a_refused_move_leaves_no_half_of_itself(one, editor):
         ("the port is 9090", "global"),
         ("another", "global"),
     ]
+
+
+@pytest.mark.parametrize("moment", ["before our first look", "after our last look"])
+def test_a_save_that_stalls_after_cutting_the_file_is_waited_for(one, monkeypatch, moment):
+    content, savers = one.main.read_text().replace("another", "reworded"), []
+
+    def begin_save():
+        file = one.main.open("w")
+        savers.append(threading.Timer(0.6, lambda: (file.write(content), file.close())))
+        savers[0].start()
+
+    if moment == "before our first look":
+        begin_save()
+    else:
+        once_before(monkeypatch, os, "replace", begin_save, lambda _, target: target.name == "MEMORY.md")
+    one.add("ours")
+    savers[0].join()
+    assert one.texts() == ["ours", "reworded", "the port is 8080"]
 
 
 def test_a_write_that_the_disk_refuses_is_not_in_history(one, monkeypatch):

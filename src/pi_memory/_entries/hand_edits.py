@@ -5,7 +5,6 @@ what a save removed or set back is one step, which can be undone without losing 
 What it edited is another. A bullet that was merely added needs no record.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from pi_memory._entries.history import HAND, Change, History, Snapshot, versions
 from pi_memory._entries.markdown import Document
 from pi_memory._entries.model import new_id
 from pi_memory._entries.purged import Purges
-from pi_memory._entries.rewrite import SAVE_SECONDS
+from pi_memory._entries.rewrite import wait_for_save
 from pi_memory._entries.seen import MarkdownFile, SeenFiles, snapshots
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.state import State, digest
@@ -52,7 +51,7 @@ class HandEdits:
 
     def __init__(self, folder: Folder, history: History, state: State) -> None:
         self._seen = SeenFiles(folder, state)
-        self._history, self._state = history, state
+        self._root, self._history, self._state = folder.root, history, state
         self._repairs = state.records("repairs", Repair, keep=_REPAIRS_KEPT)
         self._notices = state.records("hand-notices", HandNotice, keep=_NOTICES_KEPT)
 
@@ -85,7 +84,7 @@ class HandEdits:
         old = [entry for file in texts for entry in self._seen.entries(file)]
         differences = compare(old, [entry for entries in now.values() for entry in entries])
         if any(difference.before for difference in differences):
-            time.sleep(SAVE_SECONDS)
+            wait_for_save([self._root / file.path for file in texts])
             if self._seen.changed(scopes) != texts:
                 return  # a file was caught in the middle of being saved
             differences = self._without_removed_copies(differences, now)

@@ -15,6 +15,8 @@ from pi_memory._workspace import files
 
 SAVE_SECONDS = 0.05
 """How long an editor is given to finish a save that it has begun."""
+_EMPTY_SECONDS = 2.0
+"""How long it is given while the file is empty: it has cut the file, and a busy machine holds up the rest."""
 
 
 class Rewrite(NamedTuple):
@@ -71,10 +73,24 @@ def publish(rewrite: Rewrite, new: files.Staged | None) -> bool:
             rewrite.path.unlink(missing_ok=True)
         if not replaced or os.pread(replaced.fileno(), len(before) + 1, 0) == before:
             return True
-        time.sleep(SAVE_SECONDS)
+        wait_for_save([replaced.fileno()])
         replaced.seek(0)
         files.write(rewrite.path, replaced.read())
         return False
+
+
+def wait_for_save(edited: Sequence[Path | int]) -> None:
+    """Give an editor time to finish saving these files, each named by its path or descriptor."""
+    deadline = time.monotonic() + _EMPTY_SECONDS
+    while any(map(_is_empty, edited)) and time.monotonic() < deadline:
+        time.sleep(SAVE_SECONDS)
+    time.sleep(SAVE_SECONDS)
+
+
+def _is_empty(file: Path | int) -> bool:
+    with suppress(OSError):
+        return os.stat(file).st_size == 0
+    return False
 
 
 def _unchanged(rewrite: Rewrite) -> bool:
