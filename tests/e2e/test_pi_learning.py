@@ -16,7 +16,7 @@ EXPORT = f"## Memory Export\n### Findings\n- {FACT}\n"
 
 
 def is_drain(request):
-    return "<conversation>" in talk(request) and "long-term memory" in system(request)
+    return "</conversation>" in talk(request) and "long-term memory" in system(request)
 
 
 @pytest.fixture(autouse=True)

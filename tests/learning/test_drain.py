@@ -128,7 +128,7 @@ def test_the_sidecar_does_not_try_a_failed_call_again_at_once(folder):
 
 
 def test_a_long_session_goes_on_from_the_piece_that_failed(folder):
-    folder.queued_session(*(f"{name} " + "字" * 4000 for name in ("ONE", "TWO", "THREE")))
+    folder.queued_session(*(text for name in ("ONE", "TWO", "THREE") for text in (name + "字" * 4000, "OK")))
     folder.llm.script += [EMPTY_EXPORT, DOWN]
     assert (folder.drain().failed, folder.drain().sessions) == (1, 1)
     assert [folder.sent().count(name) for name in ("ONE", "TWO", "THREE")] == [1, 2, 1]
@@ -136,7 +136,7 @@ def test_a_long_session_goes_on_from_the_piece_that_failed(folder):
 
 def test_what_the_model_will_never_answer_holds_up_nothing_else(folder):
     for _ in range(3):
-        folder.queued_session("BAD " + "字" * 4000, "REST " + "字" * 4000)
+        folder.queued_session("BAD " + "字" * 4000, "OK", "REST " + "字" * 4000)
     folder.queued_session("OTHER")
     folder.llm.default = lambda request: "No way." if "BAD" in prompt_of(request) else EMPTY_EXPORT
     for _ in range(4):

@@ -151,12 +151,37 @@ def test_a_reply_that_is_no_export_is_not_taken_for_an_empty_one(reply):
         "Use pnpm. (replaces ID)",
         "Use pnpm. `[replaces id=ID]`",
         "Use pnpm.【替换 ID】",
-        "[x] Use pnpm. [replaces ID]",
     ],
 )
 def test_a_fact_may_name_the_entry_that_it_replaces(bullet):
     export = "### Findings\n- " + bullet.replace("ID", "0123456789ab")
-    assert facts_in(export) == [Fact("Findings", "Use pnpm.", "0123456789ab")]
+    assert facts_in(export) == [Fact("Findings", "Use pnpm.", ("0123456789ab",))]
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        "[replaces A1, B2]",
+        "[replaces A1 and B2]",
+        "[replaces A1] [replaces B2]",
+        "【替换 A1、B2】",
+        "(replaces A1, B2)",
+    ],
+)
+def test_a_fact_may_name_several_entries(mark):
+    ids = "0123456789ab", "ba9876543210"
+    export = "### Findings\n- Use pnpm. " + mark.replace("A1", ids[0]).replace("B2", ids[1])
+    assert facts_in(export) == [Fact("Findings", "Use pnpm.", ids)]
+
+
+@pytest.mark.parametrize("bullet", ["[closes a1]", "Added it. [Closes: a1]", "[x] Added it. [replaces a1]"])
+def test_a_finished_todo_leaves_no_text(bullet):
+    assert facts_in(f"### Todos\n- {bullet}") == [Fact("Todos", "", closes=("a1",))]
+
+
+def test_brackets_that_only_look_like_a_mark_stay():
+    text = "Write `[closes #12]` in the commit message, and [完成] in the title."
+    assert facts_in(f"### Conventions\n- {text}") == [Fact("Conventions", text)]
 
 
 def test_ticked_todos_and_forged_marks_are_dropped():

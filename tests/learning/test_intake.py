@@ -216,3 +216,46 @@ def test_the_next_session_of_the_project_hears_once_what_was_learned(folder):
     with folder.sidecar() as sidecar:
         assert news(sidecar, cwd=folder.home) == ""
         assert [news(sidecar), news(sidecar)] == ['Learned "Two lines." and 1 more.', ""]
+
+
+def test_a_closed_todo_is_ticked_and_leaves_no_finding(folder):
+    [todo], [finding] = folder.save("Add the migration.", section="Todos"), folder.save("Port 80.")
+    [own] = folder.save("Write the notes.", section="Todos", user=True)
+    folder.queued_session("All done.")
+    folder.llm.default = export(*(f"[closes {each.id}]" for each in (todo, finding, own)), section="Todos")
+    report = folder.drain()
+    assert (report.closed, report.refused, report.held) == (1, 1, 1)
+    assert [entry.text for entry in folder.entries() if not entry.done] == [finding.text, own.text]
+    folder.run("review", "approve", "--all")
+    assert [entry.text for entry in folder.entries() if not entry.done] == [finding.text]
+
+
+@pytest.mark.parametrize("user", [False, True])
+def test_a_fact_replaces_all_that_it_names_as_one_change(folder, user):
+    [first], [second] = folder.save("Install with npm."), folder.save("Commit package-lock.json.", user=user)
+    folder.queued_session("pnpm now")
+    folder.llm.default = export(f"We use pnpm. [replaces {first.id}, {second.id}]")
+    folder.drain()
+    if user:
+        assert folder.waiting() == [("We use pnpm.", second.text)] and len(folder.texts()) == 2
+        folder.run("review", "approve", "--all")
+    assert [(entry.text, entry.user) for entry in folder.entries()] == [("We use pnpm.", user)]
+    folder.run("undo", folder.history()[-1].step)
+    assert folder.texts() == [second.text, first.text]
+
+
+def test_a_preference_can_belong_to_one_project(folder):
+    said = [
+        "用中文回答。",
+        "Ask before pushing. [this project]",
+        "Reply in German. [every project]",
+        "Be brief.",
+    ]
+    folder.learn_export(export(*said, section="Preferences"))
+    assert {entry.section for entry in folder.entries()} == {"Preferences"}
+    assert {entry.text: entry.scope for entry in folder.entries()} == {
+        "用中文回答。": "project",
+        "Ask before pushing.": "project",
+        "Reply in German.": "global",
+        "Be brief.": "global",
+    }

@@ -52,6 +52,8 @@ class SessionFile:
         number = next(_numbers)
         self.id, self.path, self.cwd = f"session-{number}", folder / f"{number}.jsonl", cwd
         self._last_id = None
+        self.days_ago = 0
+        """How long ago the next records are written."""
         self.write(
             {"type": "session", "version": 3, "id": self.id, "timestamp": days_ago(0), "cwd": str(cwd)}
         )
@@ -64,7 +66,7 @@ class SessionFile:
     def add(self, kind, **fields):
         """Append a child of the last record, and return its id."""
         record = {"type": kind, "id": f"{next(_numbers):08x}", "parentId": self._last_id}
-        record |= {"timestamp": days_ago(0)} | fields
+        record |= {"timestamp": days_ago(self.days_ago)} | fields
         self.write(record)
         self._last_id = record["id"]
         return record["id"]
@@ -74,6 +76,13 @@ class SessionFile:
         return self.add(
             "message", message={"role": role, "content": [{"type": "text", "text": text}]} | fields
         )
+
+    def run_command(self, command, error=None, provider="mock"):
+        """Append a shell call and its result, which is a failure if there is an `error`."""
+        call = {"type": "toolCall", "id": f"call-{next(_numbers)}", "name": "bash"}
+        content = [call | {"arguments": {"command": command}}]
+        self.say("", "assistant", content=content, provider=provider, model="mock-1")
+        self.say(error or "FINE", "toolResult", toolCallId=call["id"], isError=error is not None)
 
     def compact(self, first_kept, memory_export=None, summary="## Goal\nGo on.", **fields):
         """Append a compaction of all before the record `first_kept`, and return its id."""
@@ -101,13 +110,13 @@ class LearningFolder:
         self.queue_file = root / ".memory_shutdown_queue.jsonl"
         self.set(agent_dir=root)
 
-    def save(self, *texts, section="Findings", project_id="", user=False, done=False):
+    def save(self, *texts, section="Findings", project_id="", user=False, done=False, days=1):
         """Append entries to a scope's Markdown: a model's, unless `user`. Returns each one's id and text."""
         path = self.root / "projects" / project_id / "MEMORY.md" if project_id else self.main
         path.parent.mkdir(parents=True, exist_ok=True)
         saved = [SimpleNamespace(id=secrets.token_hex(6), text=text) for text in texts]
         bullet = "- " + ("[x] " if done else "") + ("[user] " if user else "")
-        fields = ("user " if user else "") + f"ts:{days_ago(0)}"
+        fields = ("user " if user else "") + f"ts:{days_ago(days)}"
         with path.open("a", encoding="utf-8") as file:
             file.write(f"## {section}\n")
             file.writelines(f"{bullet}{entry.text} <!-- id:{entry.id} {fields} -->\n" for entry in saved)

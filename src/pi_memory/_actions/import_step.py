@@ -30,6 +30,9 @@ class Imported(msgspec.Struct):
     sessions: int = 0
     tokens: int = 0
     """About what draining those sessions will cost."""
+    calls: int = 0
+    days: int = 0
+    """How long that takes in the background, under the helper's daily limits."""
     refused: list[str] = []
     """What cannot be stored, each with its file and line."""
     left_out: list[str] = []

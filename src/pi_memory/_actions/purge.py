@@ -143,7 +143,7 @@ def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: 
         if waiting := services.review.waiting():
             quoted = {*ids, *texts}
             services.review.keep(
-                [p for p in waiting if not any(quoted & {e.id, e.text} for e in (p.entry, p.other) if e)]
+                [p for p in waiting if not any(quoted & {e.id, e.text} for e in (p.entry, *p.targets))]
             )
     clear_leftovers(services.folder)
 

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from pi_memory._actions.entries import name_some, writing
 from pi_memory._entries.history import Change, restore, tombstone
-from pi_memory._entries.review import Proposal
+from pi_memory._entries.review import Proposal, masked_entry
 from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
-from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 
 Verdict = Literal["approve", "reject", "keep-both"]
@@ -27,12 +26,15 @@ def waiting(services: Services, caller: Caller) -> list[Proposal]:
 def _proposals(services: Services) -> list[Proposal]:
     """The models' proposals as they stand now: their targets may have been edited or removed since."""
     store, found, held = services.store, [], services.review.waiting()
-    live = store.lookup(((p.other or p.entry).id for p in held), store.scopes()) if held else {}
+    live = store.lookup((entry.id for p in held for entry in p.targets), store.scopes()) if held else {}
     for proposal in held:
-        target = live.get((proposal.other or proposal.entry).id)
-        target = target and replace(target, text=mask(target.text), context=mask(target.context))
-        if proposal.action == "replace":
-            found.append(replace(proposal, other=target, action="replace" if target else "add"))
+        targets = [masked_entry(live[entry.id]) for entry in proposal.targets if entry.id in live]
+        target = targets[0] if targets else None
+        if proposal.action == "replace" and target:
+            found.append(replace(proposal, other=target, also=tuple(targets[1:])))
+        elif proposal.action == "replace":
+            if not proposal.entry.done:
+                found.append(replace(proposal, other=None, also=(), action="add"))
         elif proposal.action != "forget" or (target and target.text == proposal.entry.text):
             found.append(proposal)
     return found
@@ -64,7 +66,7 @@ def decide(services: Services, caller: Caller, id_: str, verdict: Verdict) -> Pr
         proposal = _find_proposal(waiting(services, caller), id_)
         if verdict == "keep-both" and proposal.action == "forget":
             raise PiMemoryError(f"{proposal.id} would only forget an entry. Approve or reject it.")
-        proposal = replace(proposal, other=None) if verdict == "keep-both" else proposal
+        proposal = replace(proposal, other=None, also=()) if verdict == "keep-both" else proposal
         with writing(services, caller, f"review of {proposal.who or 'sync'}'s {proposal.action}") as step:
             if verdict == "reject":
                 _reject(step, proposal)
@@ -94,7 +96,10 @@ def _approve(services: Services, step: Step, proposal: Proposal) -> None:
     elif proposal.other and (old := step.get(proposal.other.id, scopes)):
         if proposal.who != "agent":  # only an agent names the place, when it edits an entry
             entry = replace(entry, section=old.section, project_id=old.project_id)
-        step.correct(old, replace(entry, user=services.review.is_users_own(old)))
+        own = any(map(services.review.is_users_own, proposal.targets))
+        saved = step.correct(old, replace(entry, user=own))
+        for other in filter(None, (step.get(each.id, scopes) for each in proposal.also)):
+            step.remove(other, replaced_by=saved.id)
     elif not step.repeat_of(entry.text, [entry.project_id], context=entry.context):
         step.add(entry)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from pi_memory._errors import PiMemoryError
 from pi_memory._importing import records, sources
 from pi_memory._importing.rules_files import is_rules_file
 from pi_memory._learning import sessions
-from pi_memory._learning.drain import tokens_to_learn
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 from pi_memory._workspace.folder import GLOBAL
@@ -86,12 +85,22 @@ def _scopes_to_export(services: Services, caller: Caller, scope: str | None) -> 
 
 
 def import_(
-    services: Services, caller: Caller, path: Path, *, section: str | None, scope: str | None, dry_run: bool
+    services: Services,
+    caller: Caller,
+    path: Path,
+    *,
+    section: str | None,
+    scope: str | None,
+    dry_run: bool,
+    confirm: Callable[[Imported], object] | None = None,
 ) -> Imported:
-    """Take in an export, or rules and memory files, as one step. Or queue session files for the drain."""
+    """Take in an export, or rules and memory files, as one step. Or queue session files for the drain.
+
+    `confirm` is told the cost before sessions are queued, and raises to stop that.
+    """
     path = Path(os.path.abspath(path))
     if not (found := sources.files_at(path)):
-        report = _import_sessions(services, caller, path, dry_run)
+        report = _import_sessions(services, caller, path, dry_run, confirm)
         if section or scope:
             option = f"--{scope}" if scope else "--section"
             report.warnings.append(
@@ -103,12 +112,23 @@ def import_(
     return import_files(services, caller, path, found, section=section, scope=scope, dry_run=dry_run)
 
 
-def _import_sessions(services: Services, caller: Caller, path: Path, dry_run: bool) -> Imported:
+def _import_sessions(
+    services: Services,
+    caller: Caller,
+    path: Path,
+    dry_run: bool,
+    confirm: Callable[[Imported], object] | None,
+) -> Imported:
     found = sessions.find_session_files(caller.host, Path(os.path.abspath(path)))
-    tokens = sum(tokens_to_learn(services, caller.host.read_transcript(file)) for file in found)
+    cost = sessions.cost_of_import(services, caller, found)
+    report = Imported(
+        sessions=len(found), tokens=cost.tokens, calls=cost.calls, days=cost.days(caller.settings)
+    )
     if not dry_run:
+        if confirm and cost.calls:
+            confirm(report)
         sessions.enqueue_imported(services, caller, found)
-    return Imported(sessions=len(found), tokens=tokens)
+    return report
 
 
 def _is_meant_as_export(path: Path, text: str) -> bool:

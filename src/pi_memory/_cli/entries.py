@@ -216,19 +216,28 @@ def export_command(run: Invocation, everywhere: bool, here: bool, markdown: bool
     return run.show(transfer.export(run.services, run.caller, _scope(everywhere, here)), "")
 
 
+def _confirm_cost(report: Imported) -> None:
+    question = f"{reports.cost_of_sessions(report)}\nQueue {words.count(report.sessions, 'session')}?"
+    click.confirm(question, abort=True, err=True)
+
+
 @cli.command("import")
 @click.argument("path", callback=as_path)
 @section_option
 @global_option
 @project_option
 @click.option("--dry-run", is_flag=True, help="Show the entries, and save none.")
+@click.option("--yes", "-y", is_flag=True, help="Queue sessions without asking about their cost.")
 @pass_run
 def import_command(
-    run: Invocation, path: str, section: str | None, everywhere: bool, here: bool, dry_run: bool
+    run: Invocation, path: str, section: str | None, everywhere: bool, here: bool, dry_run: bool, yes: bool
 ) -> None:
     """Take in an export, rules files, another program's memory, or session files."""
     source, scope = Path(os.path.expanduser(path)), _scope(everywhere, here)
-    report = transfer.import_(run.services, run.caller, source, section=section, scope=scope, dry_run=dry_run)
+    confirm = None if yes or not sys.stdin.isatty() else _confirm_cost
+    report = transfer.import_(
+        run.services, run.caller, source, section=section, scope=scope, dry_run=dry_run, confirm=confirm
+    )
     if report.refused and not (report.entries or report.topics or report.repeats or report.review):
         more = f" (and {len(report.refused) - 1:,} more)" if len(report.refused) > 1 else ""
         raise PiMemoryError(report.refused[0] + more)

@@ -31,7 +31,7 @@ def consolidate_command(run: Invocation, force: bool, cron: bool, dry_run: bool)
     fail_on(done.failures)
 
 
-@cli.command("drain-shutdown-queue")
+@cli.command("learn")
 @dry_run_option
 @click.option("--reassign", is_flag=True, help="Use your helper model even for sessions that named another.")
 @pass_run
@@ -41,6 +41,9 @@ def drain_command(run: Invocation, dry_run: bool, reassign: bool) -> None:
     done = upkeep.drain(run.services, run.caller, options)
     run.show(done, reports.drain(done, dry_run))
     fail_on(done.failures)
+
+
+cli.add_command(drain_command, "drain-shutdown-queue")
 
 
 @cli.command()

@@ -15,6 +15,7 @@ from pi_memory._entries.store import Step, Store
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask
+from pi_memory._safety.unsafe_advice import turns_off_a_check
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import GLOBAL
 from pi_memory._workspace.project import Project, scopes_of
@@ -33,9 +34,18 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     """What would be saved or forgotten; in a conflict, one of the two versions."""
     other: Entry | None = None
     """What it would replace, or conflicts with."""
+    also: tuple[Entry, ...] = ()
+    """Further entries that it would replace."""
     reason: str = ""
     who: str = ""
     session: str = ""
+
+    @property
+    def targets(self) -> tuple[Entry, ...]:
+        """The entries that it would replace or forget."""
+        if self.action == "forget":
+            return (self.entry,)
+        return (self.other, *self.also) if self.other else ()
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -51,6 +61,12 @@ class Outcome(msgspec.Struct, frozen=True):
 def scope_for(section: Section, project: Project | None, settings: Settings) -> str:
     """The scope that an entry goes to when nobody names one."""
     return project.id if project and settings.scope == "auto" and section != "Preferences" else GLOBAL
+
+
+def why_unsafe(entry: Entry) -> str:
+    """Why no model may be shown this text of a model's until the user has approved it; else empty."""
+    planted = suspicion(entry.text) or suspicion(entry.context)
+    return planted or ("it turns off a security check" if turns_off_a_check(entry.full_text) else "")
 
 
 class Review:
@@ -70,14 +86,17 @@ class Review:
         settings: Settings,
         *,
         replaces: Entry | None = None,
+        also_replaces: Sequence[Entry] = (),
+        at: str = "",
         why: str = "",
         context: str = "",
         done: bool = False,
     ) -> Outcome:
         """Save a model's text in `step`, or queue it for review, or drop it as a repeat or as forgotten.
 
-        `replaces` is the entry that it corrects, and `context` the one in which the text is to be read,
-        if any. `done` ticks it off. Raises `PiMemoryError` if the gate refuses the text.
+        `replaces` is the entry that it corrects, and `also_replaces` are others that go with that one. `at`
+        is when it was said, if not now. `context` is the one in which the text is to be read, and `done`
+        ticks it off. Raises `PiMemoryError` if the gate refuses the text.
         """
         text = _FORGED_USER_MARK.sub("", text)
         masked = gate.clean(text)
@@ -86,7 +105,7 @@ class Review:
             section=section,
             text=masked.text,
             context=context,
-            timestamp=now(),
+            timestamp=at or now(),
             project_id=scope,
             done=done,
         )
@@ -94,7 +113,8 @@ class Review:
         repeat = None if done else step.repeat_of(entry.text, scopes, context=context)
         if repeat and replaces and repeat.id == replaces.id and _differ_in_case(repeat.text, entry.text):
             repeat = None  # the letter case is what it corrects
-        if repeat and (not replaces or repeat.id == replaces.id):
+        untrue = [old for old in (replaces, *also_replaces) if old and not (repeat and old.id == repeat.id)]
+        if repeat and not untrue:
             return Outcome("repeat", repeat)
         # An agent may save again what only an agent had forgotten.
         tombstones = self._store.history.forgettings(entry.text, scopes)
@@ -102,13 +122,16 @@ class Review:
             tombstones += self._store.history.forgettings(text, scopes)
         if not all(tombstone.who == step.actor.who == "agent" for tombstone in tombstones):
             return Outcome("forgotten", entry, reason="the user had it forgotten")
-        if reason := suspicion(entry.text) or suspicion(context) or self._reason_to_wait(replaces, settings):
-            self._hold(step, "replace" if replaces else "add", entry, replaces, reason)
+        if reason := why_unsafe(entry) or self._reason_to_wait(untrue, settings):
+            self._hold(step, "replace" if untrue else "add", entry, untrue, reason)
             return Outcome("review", entry, masked.kinds, reason)
-        if repeat and replaces:
-            step.remove(replaces, why)
+        if repeat:
+            for old in untrue:
+                step.remove(old, why, replaced_by=repeat.id)
             return Outcome("repeat", repeat)
-        saved = step.correct(replaces, entry, why) if replaces else step.add(entry, why)
+        saved = step.correct(untrue[0], entry, why) if untrue else step.add(entry, why)
+        for old in untrue[1:]:
+            step.remove(old, replaced_by=saved.id)
         return Outcome("saved", saved, masked.kinds)
 
     def retract(
@@ -126,8 +149,8 @@ class Review:
 
         Returns why it must wait; empty if it was removed. The other arguments are those of `Step.remove`.
         """
-        if reason := self._reason_to_wait(entry, settings):
-            self._hold(step, "forget", entry, None, reason)
+        if reason := self._reason_to_wait([entry], settings):
+            self._hold(step, "forget", entry, [], reason)
         else:
             step.remove(entry, why, op, merged_into=merged_into, replaced_by=replaced_by)
         return reason
@@ -166,8 +189,8 @@ class Review:
         recorded = [version.text.split() for version in versions(self._store.history.changes_to([entry.id]))]
         return bool(recorded) and mask(entry.text).split() not in recorded
 
-    def _reason_to_wait(self, old: Entry | None, settings: Settings) -> str:
-        if old and self.is_users_own(old):
+    def _reason_to_wait(self, changed: Sequence[Entry], settings: Settings) -> str:
+        if any(map(self.is_users_own, changed)):
             return "it would change an entry of the user's own"
         return "PI_MEMORY_REVIEW is on" if settings.review else ""
 
@@ -176,11 +199,11 @@ class Review:
         step: Step,
         action: Literal["add", "replace", "forget"],
         entry: Entry,
-        other: Entry | None,
+        replaced: Sequence[Entry],
         why: str,
     ) -> None:
         """Queue a proposal, unless the same one already waits."""
-        entry, other = _masked(entry), other and _masked(other)
+        entry, replaced = masked_entry(entry), list(map(masked_entry, replaced))
         waiting = self.waiting()
         same = action, entry.project_id, gate.repeat_key(entry.full_text)
         if any((p.action, p.entry.project_id, gate.repeat_key(p.entry.full_text)) == same for p in waiting):
@@ -189,7 +212,14 @@ class Review:
             raise PiMemoryError(f"Not saved: {MAX_WAITING:,} changes already wait. Run `pi-memory review`.")
         who, session = step.actor.who, step.actor.session
         proposal = Proposal(
-            id=entry.id, action=action, entry=entry, other=other, reason=why, who=who, session=session
+            id=entry.id,
+            action=action,
+            entry=entry,
+            other=replaced[0] if replaced else None,
+            also=tuple(replaced[1:]),
+            reason=why,
+            who=who,
+            session=session,
         )
         files.append_lines(self._path, msgspec.json.encode(proposal) + b"\n")
 
@@ -199,5 +229,6 @@ def _differ_in_case(one: str, other: str) -> bool:
     return any(a != b for a, b in zip("".join(one.split())[1:], "".join(other.split())[1:], strict=False))
 
 
-def _masked(entry: Entry) -> Entry:
+def masked_entry(entry: Entry) -> Entry:
+    """An entry with the secrets in its text and context masked."""
     return msgspec.structs.replace(entry, text=mask(entry.text), context=mask(entry.context))

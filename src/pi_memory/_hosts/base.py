@@ -74,7 +74,11 @@ class ShellCommand(msgspec.Struct, frozen=True):
     command: str
     failed: bool
     output: str = ""
-    """What it printed, if it failed."""
+    """What it printed, if it failed, without anything that we added."""
+    at: str = ""
+    """When it ended, in ISO 8601; empty if the file does not say."""
+    model: str = ""
+    """The model that ran it, as provider/id. Empty: that of the transcript."""
 
 
 class Compaction(msgspec.Struct, frozen=True):

@@ -245,18 +245,22 @@ def _messages_at(path: Path, typed: Mapping[int, str], offsets: Iterable[int]) -
 def _commands_at(path: Path, offsets: Iterable[int]) -> Iterator[ShellCommand]:
     """Join the shell calls among these messages to their results."""
     running: dict[str, str] = {}
+    model = ""
     with path.open("rb") as file:
         for offset in offsets:
             record = _record_at(file, offset)
             if not isinstance(message := record.get("message"), dict):
                 continue
+            provider = _string(message, "provider")
             for call in _blocks(message, "toolCall"):
+                model = provider and f"{provider}/{_string(message, 'model')}"
                 if _string(call, "name") in _SHELL_TOOLS:
                     running[_string(call, "id")] = _string(call.get("arguments"), "command")
             if command := running.pop(_string(message, "toolCallId"), ""):
                 key = digest(record.get("id"), record.get("timestamp"), command)
                 failed = message.get("isError") is True
-                yield ShellCommand(key, offset, command, failed, _text_of(message) if failed else "")
+                output = _without_pasted(_text_of(message)) if failed else ""
+                yield ShellCommand(key, offset, command, failed, output, _string(record, "timestamp"), model)
 
 
 def _blocks(message: dict[str, Any], kind: str) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from pi_memory._entries import markdown
-from pi_memory._entries.model import Section, section_named
+from pi_memory._entries.model import Entry, Scope, Section, section_named
 from pi_memory._errors import PiMemoryError
 from pi_memory._hosts.pi import SPLIT_TURN
 from pi_memory._learning import prompts
@@ -24,11 +24,18 @@ _QUALIFIER = re.compile(r"^(?:user|project|key|open|new|用户|项目|关键|主
 _SYNONYMS = {"to dos": "todos", "to do": "todos", "惯例": "约定", "规范": "约定", "約定": "约定"}
 _SYNONYMS |= {"發現": "发现", "待辦": "待办", "待辦事項": "待办"}
 _LABELLED = re.compile(r"(?:[-*+] )?(?:\*\*|\[)(\w{2,12})[:：]?(?:\*\*|\](?= ))[:：]?(.+)")
-# In round brackets only with an id, since "(replaces npm)" is ordinary prose.
-_REPLACES = re.compile(
-    r" ?[`*]{0,2}(?:[\[【](?:replaces|替换|取代)[:：]? {0,3}(?:id[:= ] ?)?[`\"]?"
-    r"([^\s\]】`\"]{1,200})[`\"]?[\]】]"
-    r"|\(replaces:? {0,3}(?:id[:= ] ?)?([0-9a-f]{12})\))[`*]{0,2}",
+# In round brackets only with ids, since "(replaces npm)" is ordinary prose.
+_ID_MARK = re.compile(
+    r" ?[`*]{0,2}(?:[\[【](replaces|closes|替换|取代|关闭|完成)(?![a-z])[:：]?([^\[\]】#\n]{1,800})[\]】]"
+    r"|\((replaces|closes):?((?:[ ,&]|and|ids?[:= ]){0,9}(?:[0-9a-f]{12}(?:[ ,&]|and){0,9}){1,30})\))"
+    r"[`*]{0,2}",
+    re.I,
+)
+_CLOSING = ("closes", "关闭", "完成")
+_BETWEEN_IDS = re.compile(r"""\bids?[:= ]|\band\b|[\s,;&`"，、；和]""", re.I)
+_SCOPE_MARK = re.compile(
+    r" ?[`*]{0,2}[\[【](?:(this project(?: only)?|仅?本项目)"
+    r"|every project|all projects|所有项目)[\]】][`*]{0,2}",
     re.I,
 )
 _FORGED = re.compile(r"\A(?:\s*(?:\*\*\[user\]\*\*|`\[user\]`|\\?\[user\\?\]):?)+", re.I)
@@ -44,11 +51,17 @@ _EMPTY_WORDS = re.compile(
 
 
 class Fact(msgspec.Struct, frozen=True):
-    """One bullet of an export. `replaces` is the id of the entry that the model says it corrects."""
+    """One bullet of an export."""
 
     section: Section
     text: str
-    replaces: str = ""
+    """Empty for a bullet that only closes todos."""
+    replaces: tuple[str, ...] = ()
+    """The ids of the entries that the model says it makes untrue."""
+    closes: tuple[str, ...] = ()
+    """The ids of the todos that the model says are finished."""
+    scope: Scope | None = None
+    """Where the model says that a preference holds, if it says."""
 
 
 def split_summary(summary: str) -> tuple[str, str]:
@@ -73,15 +86,27 @@ def count_exports(text: str) -> int:
 
 def facts_in(export: str) -> list[Fact]:
     """The facts of an export, less placeholders such as "None"."""
-    facts = []
-    for item in markdown.parse("\n".join(map(_plain, export.split("\n")))).items:
-        entry, mark = item.entry, _REPLACES.search(item.entry.text)
-        text = _FORGED.sub("", _REPLACES.sub("", entry.text)).strip()
-        # A ticked todo is worth a word only where it closes a stored one.
-        if any(map(str.isalnum, text)) and not _says_nothing(text) and (mark or not entry.done):
-            section = "Findings" if entry.done else entry.section
-            facts.append(Fact(section, text, mark[1] or mark[2] if mark else ""))
-    return facts
+    items = markdown.parse("\n".join(map(_plain, export.split("\n")))).items
+    return [fact for item in items if (fact := _fact_in(item.entry)).text or fact.closes]
+
+
+def _fact_in(bullet: Entry) -> Fact:
+    """A bullet with its marks read and taken out. Its text is empty if there is nothing to keep."""
+    replaces: list[str] = []
+    closes: list[str] = []
+    for mark in _ID_MARK.finditer(bullet.text):
+        named = closes if (mark[1] or mark[3]).lower() in _CLOSING else replaces
+        named += _BETWEEN_IDS.sub(" ", mark[2] or mark[4]).split()
+    scope: Scope | None = None
+    if scope_mark := _SCOPE_MARK.search(bullet.text):
+        scope = "project" if scope_mark[1] else "global"
+    text = _FORGED.sub("", _SCOPE_MARK.sub("", _ID_MARK.sub("", bullet.text))).strip()
+    if bullet.done:  # another way to say that a todo is finished
+        closes += replaces
+    is_finished_work = bullet.done or (closes and bullet.section == "Todos")
+    if is_finished_work or not any(map(str.isalnum, text)) or _says_nothing(text):
+        return Fact(bullet.section, "", closes=tuple(dict.fromkeys(closes)))
+    return Fact(bullet.section, text, tuple(dict.fromkeys(replaces)), tuple(dict.fromkeys(closes)), scope)
 
 
 def facts_in_reply(reply: str) -> list[Fact] | None:

@@ -1,8 +1,10 @@
 """Save the facts that a model found, under the rules of review, and each compaction's only once."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,7 @@ import msgspec
 
 from pi_memory._entries import gate
 from pi_memory._entries.markdown import BOM
-from pi_memory._entries.model import Entry
+from pi_memory._entries.model import Entry, now
 from pi_memory._entries.review import scope_for
 from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
@@ -18,6 +20,7 @@ from pi_memory._learning import news
 from pi_memory._learning.export import Fact, facts_in
 from pi_memory._learning.report import LearningReport
 from pi_memory._learning.rivals import Rivals
+from pi_memory._learning.rule_files import RuleFiles
 from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
 from pi_memory._workspace.settings import Settings
@@ -28,6 +31,28 @@ if TYPE_CHECKING:
 MAX_FACTS = 500
 ALIKE = 0.45
 """From this similarity on, a model is asked about two entries. It is low, since asking costs only tokens."""
+_RULES = ("Preferences", "Conventions")
+_CHOOSES_A_LANGUAGE = re.compile(
+    r"\b(?:in|uses?|prefers?|speaks?) (?:simplified |traditional )?(?:english|chinese|mandarin|japanese"
+    r"|korean|spanish|french|german|portuguese|russian)\b"
+    r"|[用以说讲写].{0,3}(?:[中英日韩]文|[汉英日韩]语)|[中英日韩]文(?:回答|回复|交流|沟通)",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where some facts come from, which decides what they may change."""
+
+    name: str
+    """For history: "learned from" this."""
+    at: str
+    """The local time at which they were said. They carry it, and replace nothing newer."""
+    rules: RuleFiles
+    shown: Mapping[str, Entry] = field(default_factory=dict)
+    """The entries that the model was shown. It can replace or close no other."""
+    has_users_words: bool = True
+    """If not, the facts are at most Findings, and replace no rule."""
 
 
 class _Processed(msgspec.Struct, frozen=True):
@@ -54,81 +79,137 @@ def complete_index(services: Services, scopes: Sequence[str]) -> "Index":
 
 
 def learn_from_compaction(
-    services: Services, caller: Caller, compaction_id: str, export: str
+    services: Services, caller: Caller, compaction_id: str, export: str, at: str = ""
 ) -> LearningReport:
-    """Save the facts of a compaction's Memory Export, unless that was done before."""
+    """Save the facts of a compaction's Memory Export, unless that was done before. `at` dates them."""
     path = services.folder.root / ".memory_compactions.json"
+    origin = Origin(f"compaction {compaction_id}", at or now(), RuleFiles(caller.project))
     with services.folder.lock():
         if compaction_id in processed(path):
             return LearningReport()
-        author = caller.acting_as("compaction")
-        report = save_facts(services, author, facts_in(export), {}, f"compaction {compaction_id}")
+        report = save_facts(services, caller.acting_as("compaction"), facts_in(export), origin)
         mark_processed(path, [compaction_id])
     return report
 
 
-def save_facts(
-    services: Services, caller: Caller, facts: Sequence[Fact], shown: Mapping[str, Entry], source: str
-) -> LearningReport:
-    """Save a model's facts as one step, which history describes as learned from `source`.
-
-    A fact replaces only one of the entries that the model was `shown`, and only if that is unchanged.
-    """
-    usable = [fact for fact in facts[:MAX_FACTS] if passes_gate(fact.text)]
-    counts, saved = Counter(refused=len(facts) - len(usable)), []
+def save_facts(services: Services, caller: Caller, facts: Sequence[Fact], origin: Origin) -> LearningReport:
+    """Save a model's facts as one step."""
+    usable = [fact for fact in facts[:MAX_FACTS] if not fact.text or passes_gate(fact.text)]
+    if not origin.has_users_words:
+        lasting = (fact for fact in usable if fact.section != "Todos" or fact.closes)
+        usable = [msgspec.structs.replace(fact, section="Findings") for fact in lasting]
+    refused = len(facts) - len(usable)
     if not usable:
-        return LearningReport(refused=counts["refused"])
-    project, settings = caller.project, caller.settings
-    if project and any(scope_for(fact.section, project, settings) for fact in usable):
-        services.projects.register(project)
-    with services.store.step(caller.actor, f"learned from {source}") as step:
-        stored = services.store.entries(caller.scopes)
-        rivals = Rivals(stored)
-        # A subagent sees little of the user, and much of what memory already told its parent.
-        known = "\n".join(
-            f" {gate.repeat_key(e.full_text)} " for e in stored if caller.subagent and not e.done
-        )
-        for fact in usable:
-            twin = step.repeat_of(fact.text, caller.scopes, ticked=fact.section == "Todos")
-            if (twin and twin.done) or f" {gate.repeat_key(fact.text)} " in known:
-                counts["repeat"] += 1
-                continue
-            scope = scope_for(fact.section, project, settings)
-            old = _replaceable(step, None if caller.subagent else shown.get(fact.replaces), scope)
-            if not (twin or fact.section == "Todos" or (old and old.protected)):
-                old = rivals.contradicted_by(fact.text) or old
-            # What was a project's stays so, whichever section the model chose.
-            scope = (old and old.project_id) or scope
-            outcome = services.review.offer(
-                step, fact.text, fact.section, scope, project, settings, replaces=old
-            )
-            if old and old.protected and outcome.status == "review":
-                withdraw(step, step.repeat_of(fact.text, [scope]), old, settings)
-            if outcome.status == "saved":
-                saved.append(outcome.entry)
-            was_replaced = old and not unchanged(step, old)
-            counts["replaced" if was_replaced else outcome.status] += 1
-    if saved:
-        news.record_learned(services, saved)
+        return LearningReport(refused=refused)
+    if caller.project and any(_scope_of(fact, caller) for fact in usable):
+        services.projects.register(caller.project)
+    with services.store.step(caller.actor, f"learned from {origin.name}") as step:
+        intake = _Intake(services, caller, origin, step)
+        counts = Counter(intake.save(fact) for fact in usable if fact.text)
+        counts.update(intake.close(id_) for fact in usable for id_ in fact.closes)
+    if intake.saved:
+        news.record_learned(services, intake.saved)
     return LearningReport(
         learned=counts["saved"],
         replaced=counts["replaced"],
+        closed=counts["closed"],
         held=counts["review"],
         repeats=counts["repeat"],
-        refused=counts["refused"] + counts["forgotten"],
+        outdated=counts["outdated"],
+        refused=refused + counts["refused"] + counts["forgotten"],
     )
 
 
-def _replaceable(step: Step, marked: Entry | None, scope: str) -> Entry | None:
-    """The entry that a fact is marked to replace, if it may.
+class _Intake:
+    """Puts the facts of one answer into a step. `save` and `close` return what became of each."""
 
-    A project's exception to a learned global preference leaves that standing for the other projects.
-    """
-    if not marked or (
-        scope and marked.section == "Preferences" and not (marked.project_id or marked.protected)
-    ):
-        return None
-    return unchanged(step, marked)
+    def __init__(self, services: Services, caller: Caller, origin: Origin, step: Step) -> None:
+        self.saved: list[Entry] = []
+        self._review, self._caller, self._origin, self._step = services.review, caller, origin, step
+        stored = services.store.entries(caller.scopes)
+        self._rivals = Rivals(stored)
+        # A subagent sees little of the user, and much of what memory already told its parent.
+        self._known_to_parent = "\n".join(
+            f" {gate.repeat_key(e.full_text)} " for e in stored if caller.subagent and not e.done
+        )
+
+    def save(self, fact: Fact) -> str:
+        caller, origin, step = self._caller, self._origin, self._step
+        twin = step.repeat_of(fact.text, caller.scopes, ticked=fact.section == "Todos")
+        if (twin and twin.done) or f" {gate.repeat_key(fact.text)} " in self._known_to_parent:
+            return "repeat"
+        if origin.rules.says(fact.text) and not fact.replaces:
+            return "repeat"
+        scope = _scope_of(fact, caller)
+        untrue = self._made_untrue(fact, scope, is_new=not twin)
+        if any(entry.timestamp > origin.at for entry in untrue):
+            return "outdated"
+        if not origin.has_users_words and any(e.protected or e.section in _RULES for e in untrue):
+            return "refused"
+        old = untrue[0] if untrue else None
+        # What was a project's stays so, whichever section the model chose.
+        scope = (old and old.project_id) or scope
+        outcome = self._review.offer(
+            step,
+            fact.text,
+            fact.section,
+            scope,
+            caller.project,
+            caller.settings,
+            replaces=old,
+            also_replaces=untrue[1:],
+            at=origin.at,
+        )
+        if old and old.protected and outcome.status == "review":
+            withdraw(step, step.repeat_of(fact.text, [scope]), old, caller.settings)
+        if outcome.status == "saved":
+            self.saved.append(outcome.entry)
+        return "replaced" if any(not unchanged(step, entry) for entry in untrue) else outcome.status
+
+    def close(self, todo_id: str) -> str:
+        todo = self._shown(todo_id)
+        if not todo or todo.section != "Todos":
+            return "refused"
+        if todo.timestamp > self._origin.at:
+            return "outdated"
+        outcome = self._review.offer(
+            self._step,
+            todo.text,
+            todo.section,
+            todo.project_id,
+            self._caller.project,
+            self._caller.settings,
+            replaces=todo,
+            context=todo.context,
+            done=True,
+            at=self._origin.at,
+        )
+        return "closed" if outcome.status == "saved" else outcome.status
+
+    def _made_untrue(self, fact: Fact, scope: str, *, is_new: bool) -> list[Entry]:
+        """The entries that a fact is to replace, the user's own first.
+
+        A project's exception to a learned global preference leaves that standing for the other projects.
+        """
+        marked = [
+            entry
+            for entry in filter(None, map(self._shown, fact.replaces))
+            if not scope or entry.section != "Preferences" or entry.project_id or entry.protected
+        ]
+        if is_new and fact.section != "Todos" and not any(entry.protected for entry in marked):
+            marked += filter(None, [self._rivals.contradicted_by(fact.text)])
+        return sorted(marked, key=lambda entry: not entry.protected)
+
+    def _shown(self, entry_id: str) -> Entry | None:
+        """The entry of this id, if the model was shown it as it now is, and may change it."""
+        entry = None if self._caller.subagent else self._origin.shown.get(entry_id)
+        return entry and unchanged(self._step, entry)
+
+
+def _scope_of(fact: Fact, caller: Caller) -> str:
+    """Where a fact goes. A preference is global unless it is marked, or chooses a language to write in."""
+    is_local = fact.scope == "project" or (not fact.scope and _CHOOSES_A_LANGUAGE.search(fact.text))
+    return scope_for("Conventions" if is_local else fact.section, caller.project, caller.settings)
 
 
 def withdraw(step: Step, learned: Entry | None, own: Entry, settings: Settings) -> None:

@@ -91,6 +91,8 @@ def _check(asked: _Merge | _Replace | _Retire, group: dict[str, Entry]) -> Opera
         case _Replace(old, by) if old != by and in_one_context(old, by):
             if group[old].protected and not group[by].protected and passes_gate(group[by].text):
                 return Operation("contested", (group[by],), group[old])
+            if group[by].timestamp[:10] < group[old].timestamp[:10] and not group[by].protected:
+                return None  # it may be from an old session that was imported late
             return Operation("replaced", (group[old],), group[by])
         case _Retire(id_) if id_ in group and group[id_].section == "Todos":
             return Operation("retired", (group[id_],))
@@ -109,7 +111,9 @@ def _merge(entries: Sequence[Entry], text: str) -> Operation | None:
 
     own, sizes = [entry for entry in entries if entry.protected], [len(entry.text) for entry in entries]
     keep: Entry | None
-    if text and not own:
+    # A finding may quote a tool's output, so its words never flow into a rule.
+    sections = {entry.section for entry in entries}
+    if text and not own and not ("Findings" in sections and sections & {"Preferences", "Conventions"}):
         fits = max(sizes) / 2 <= len(text) <= 2 * sum(sizes) and passes_gate(text)
         if not (fits and complete(text) and any(_restates(text, entry) for entry in entries)):
             return None

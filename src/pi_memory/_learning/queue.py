@@ -14,11 +14,13 @@ from pi_memory._workspace import files, settings
 from pi_memory._workspace.folder import GLOBAL, Folder
 from pi_memory._workspace.project import Project
 
+IMPORT = "import"
+"""The `reason` of an old session that the user imported."""
 QUIET_SECONDS = 600
 MAX_PARKED = 1000
 _STILL_RUNNING = ("settled", "reload")
 _SPARE_LINES = 50
-_INHERITED = ("model", "helper", "route", "review", "scope", "cwd", "project")
+_INHERITED = ("model", "helper", "route", "review", "scope", "learnFailures", "cwd", "project")
 
 
 class QueuedProject(msgspec.Struct, frozen=True):
@@ -54,6 +56,8 @@ class Queued(msgspec.Struct, frozen=True):
     """Its REVIEW setting."""
     scope: str | None = None
     """Its SCOPE setting."""
+    learnFailures: str | None = None
+    """Its LEARN_FAILURES setting."""
     parentSession: str | None = None
     project: QueuedProject | None = None
     failures: int = 0

@@ -15,16 +15,20 @@ class LearningReport(msgspec.Struct, frozen=True, kw_only=True):
     """Learned to their end; in a dry run, those that would be."""
     learned: int = 0
     replaced: int = 0
+    closed: int = 0
+    """Todos that were ticked off."""
     held: int = 0
     """Facts that wait for review."""
     repeats: int = 0
+    outdated: int = 0
+    """Facts that were dropped because they contradict a newer entry."""
     refused: int = 0
     """Facts that the gate refused or the user had forgotten."""
     failed: int = 0
     waiting: int = 0
     """Sessions that stay queued without having failed."""
     tokens: int = 0
-    """In a dry run, about how many would be sent."""
+    """In a dry run, about how many it would cost."""
     failures: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """Why sessions wait or were passed over."""
@@ -75,6 +79,6 @@ class RunOptions:
         return bool(self.stop and self.stop.is_set())
 
     def say(self, line: str) -> None:
-        """LearningReport progress, if anyone is following."""
+        """Report progress, if anyone is following."""
         if self.progress:
             self.progress(line)

@@ -21,7 +21,7 @@ class KeyMissing(PiMemoryError):
     def __init__(self, route: Route) -> None:
         super().__init__(
             f"The helper model {route.label} needs its key, which is never stored, so its work waits. Start "
-            "a session in that project with the key set, or run `pi-memory drain-shutdown-queue` with it set."
+            "a session in that project with the key set, or run `pi-memory learn` with it set."
         )
 
 
@@ -43,6 +43,7 @@ def caller_for_job(services: Services, starter: Caller, session: Queued, options
         with_route(candidates[0].settings, route, key_source),
         review=bool(session.review) or (starter.settings.review and not follows_session),
         scope=session.scope or starter.settings.scope,
+        learn_failures=_learn_failures(session, starter.settings, options),
     )
     same_host = [c for c in candidates if c.settings.pi_dir == settings.pi_dir]
     return Caller(
@@ -54,6 +55,16 @@ def caller_for_job(services: Services, starter: Caller, session: Queued, options
         live_sessions=tuple(ask for caller in same_host for ask in caller.live_sessions),
         environment=next((caller.environment for caller in same_host if caller.environment), None),
     )
+
+
+def _learn_failures(session: Queued, starter: Settings, options: RunOptions) -> str:
+    """A no from the session or the starter holds. Only the user's own command widens what a session chose."""
+    chosen = {session.learnFailures or starter.learn_failures}
+    if options.started_by == "user" or starter.learn_failures == "0":
+        chosen.add(starter.learn_failures)
+    if chosen - {"session", "1"}:
+        return "0"
+    return "1" if "1" in chosen else "session"
 
 
 def _route(session: Queued, starter: Settings, options: RunOptions) -> Route:

@@ -1,5 +1,6 @@
 """Put sessions into the queue, and remember each project's latest, whose helper model tidies that project."""
 
+import dataclasses
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,7 +11,8 @@ from msgspec.structs import replace
 from pi_memory._entries.model import now
 from pi_memory._errors import PiMemoryError
 from pi_memory._hosts.base import Host, NotASession
-from pi_memory._learning.queue import Queue, Queued, QueuedProject
+from pi_memory._learning.cost import Cost
+from pi_memory._learning.queue import IMPORT, Queue, Queued, QueuedProject
 from pi_memory._llm.route import route_of
 from pi_memory._services import Caller, Services
 from pi_memory._workspace.state import Records
@@ -52,8 +54,19 @@ def enqueue(services: Services, caller: Caller, file: str, cwd: str, reason: str
 def enqueue_imported(services: Services, caller: Caller, files: Iterable[Path]) -> None:
     """Queue old sessions. They go to the helper model that the importer named, if any."""
     route = route_of(caller.settings)
-    queued = (Queued(str(file), "import", route=route if route.is_named else None) for file in files)
+    chosen = Queued("", IMPORT, route=route if route.is_named else None)
+    chosen = replace(chosen, learnFailures=caller.settings.learn_failures)
+    queued = (replace(chosen, sessionFile=str(file)) for file in files)
     Queue(services.folder).add([_with_project(services, caller.host, each) for each in queued])
+
+
+def cost_of_import(services: Services, caller: Caller, files: Iterable[Path]) -> Cost:
+    """What learning these sessions would cost, under the importer's settings."""
+    cost = Cost(services)
+    for transcript in map(caller.host.read_transcript, files):
+        project = services.projects.find(transcript.header.cwd) if transcript.header.cwd else None
+        cost.add(transcript, dataclasses.replace(caller, project=project, model=transcript.model))
+    return cost
 
 
 def find_session_files(host: Host, path: Path) -> list[Path]:
@@ -87,6 +100,7 @@ def _queued_as(caller: Caller, file: str) -> Queued:
         helper=caller.settings.helper_model,
         review=caller.settings.review,
         scope=caller.settings.scope,
+        learnFailures=caller.settings.learn_failures,
         project=QueuedProject.of(caller.project),
     )
 

@@ -71,11 +71,9 @@ def _scored(hit: TracedHit) -> str:
 def imported(report: Imported, dry_run: bool) -> str:
     """The counts of an import, or the cost of queued sessions."""
     if report.sessions:
-        return (
-            f"{'Would queue' if dry_run else 'Queued'} {count(report.sessions, 'session')}. "
-            f"Learning sends about {count(report.tokens, 'token')} to the helper model, "
-            "within its daily limit. `pi-memory drain-shutdown-queue` starts now."
-        )
+        queued = f"{'Would queue' if dry_run else 'Queued'} {count(report.sessions, 'session')}."
+        start = "" if dry_run else " `pi-memory learn` starts now."
+        return f"{queued} {cost_of_sessions(report)}{start}"
     counts = (
         f"{'Would import' if dry_run else 'Imported'} {count(report.entries, 'entry', 'entries')} and "
         f"{count(report.topics, 'topic')}; {count(report.repeats, 'repeat')} skipped, "
@@ -84,6 +82,15 @@ def imported(report: Imported, dry_run: bool) -> str:
     shown = [listing(report.added), ""] if dry_run and report.added else []
     left_out = ["Left out:", *(f"  {line}" for line in report.left_out)] if report.left_out else []
     return "\n".join([*shown, counts, *report.refused, *left_out])
+
+
+def cost_of_sessions(report: Imported) -> str:
+    """What learning from imported sessions will cost."""
+    days = f" Its daily limit spreads that over about {report.days:,} days." if report.days > 1 else ""
+    return (
+        f"Learning takes about {count(report.tokens, 'token')}, answers included, "
+        f"in {count(report.calls, 'call')} to the helper model.{days}"
+    )
 
 
 def consolidation(done: Consolidation, dry_run: bool) -> str:
@@ -105,8 +112,10 @@ def drain(done: LearningReport, dry_run: bool) -> str:
     else:
         head = (
             f"Drain: {count(done.sessions, 'session')} read; {done.learned:,} learned, "
-            f"{done.replaced:,} replaced, {done.held:,} held for review, {count(done.repeats, 'repeat')}, "
-            f"{done.refused:,} refused; {done.waiting + done.failed:,} still queued."
+            f"{done.replaced:,} replaced, {count(done.closed, 'todo')} closed, "
+            f"{done.held:,} held for review, "
+            f"{count(done.repeats, 'repeat')}, {done.outdated:,} outdated, {done.refused:,} refused; "
+            f"{done.waiting + done.failed:,} still queued."
         )
     return "\n".join([head, *done.notes])
 

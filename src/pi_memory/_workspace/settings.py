@@ -77,6 +77,13 @@ class Settings:
     helper_api_key: str = _trusted("", "Key for the helper model's provider, where Pi has none")
     helper_daily_calls: int = _trusted(200, "Past this many helper calls, work waits for tomorrow")
     helper_daily_tokens: int = _trusted(200_000, "Past this many helper tokens, work waits for tomorrow")
+    learn_failures: str = _trusted(
+        "session",
+        "Whether the helper sees failed commands; session: only if its provider ran them",
+        "session",
+        "1",
+        "0",
+    )
     ollama_llm_model: str = _trusted("", "An Ollama model as the helper")
     ollama_llm_base_url: str = _trusted("", "Its server; empty: that of the ollama embedder")
     openai_compat_model: str = _trusted("", "A model on an OpenAI-compatible server as the helper")
@@ -110,6 +117,7 @@ _FAIL_CLOSED: dict[str, tuple[str, object]] = {
     "off": ("off", True),
     "review": ("review", True),
     "skip_scheduler_sync": ("skip_scheduler_sync", True),
+    "learn_failures": ("learn_failures", "0"),
     "embedder": ("embedder", "local"),
     "openai_base_url": ("embedder", "local"),
     "helper_model": _HELPER_OFF,

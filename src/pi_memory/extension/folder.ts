@@ -58,7 +58,8 @@ function helperVariables(): Record<string, string> {
 /** Queue a session for the drain. */
 export function queueSession(folder: string, session: object): void {
   const own = { env: helperVariables(), helper: setting("HELPER_MODEL"), review: isNotOff("REVIEW"), scope: setting("SCOPE")?.toLowerCase() };
-  const line = JSON.stringify({ ...session, ...own, reason: "settled", enqueuedAt: new Date().toISOString() });
+  const learnFailures = setting("LEARN_FAILURES")?.toLowerCase();
+  const line = JSON.stringify({ ...session, ...own, learnFailures, reason: "settled", enqueuedAt: new Date().toISOString() });
   try {
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     appendFileSync(join(folder, ".memory_shutdown_queue.jsonl"), `${line}\n`, { mode: 0o600 });

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pi_memory._safety.secrets import mask
 
-_NAME = r"(?=\s{0,9}/?\s{0,9}(?:conversation|user|assistant|noted|known|group|entry|under|message)\b)"
+_TAGS = "conversation|user|assistant|noted|known|rules|failed|group|entry|under|message"
+_NAME = rf"(?=\s{{0,9}}/?\s{{0,9}}(?:{_TAGS})\b)"
 _OUR_TAG, _ESCAPED = re.compile(f"<{_NAME}", re.I), re.compile(f"&lt;{_NAME}", re.I)
 
 
@@ -17,8 +18,7 @@ def load(*names: str) -> str:
 
 def fenced(tag: str, text: str, **attributes: str) -> str:
     """Text inside a tag, unable to close it or to open another of ours."""
-    opening = "".join([tag, *(f' {name}="{value}"' for name, value in attributes.items())])
-    return f"<{opening}>{_OUR_TAG.sub('&lt;', text)}</{tag}>"
+    return f"{_opening(tag, attributes)}{_OUR_TAG.sub('&lt;', text)}</{tag}>"
 
 
 def unfenced(reply: str) -> str:
@@ -26,9 +26,13 @@ def unfenced(reply: str) -> str:
     return _ESCAPED.sub("<", reply)
 
 
-def enclosed(tag: str, parts: list[str]) -> str:
+def enclosed(tag: str, parts: list[str], **attributes: str) -> str:
     """Parts that are fenced already, inside one more tag."""
-    return "\n".join([f"<{tag}>", *parts, f"</{tag}>"])
+    return "\n".join([_opening(tag, attributes), *parts, f"</{tag}>"])
+
+
+def _opening(tag: str, attributes: dict[str, str]) -> str:
+    return "".join([f"<{tag}", *(f' {name}="{value}"' for name, value in attributes.items()), ">"])
 
 
 def with_contexts(entries: Iterable[tuple[str, str]]) -> list[str]:
