@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from pi_memory._actions import entries, purge, recall, review, transfer, undo, why
+from pi_memory._actions.import_step import Imported
 from pi_memory._actions.notices import standing_notices
 from pi_memory._actions.review import Verdict
 from pi_memory._actions.switch import why_off
