@@ -31,7 +31,7 @@ NEEDLE = "Ship the backoff in PR #412"
 SEARCHES = {
     "one old message": ["PR #412"],
     "the commonest word": [WORDS[0]],
-    "two common words and a rare one": [WORDS[0], WORDS[1], WORDS[300]],
+    "three words": [WORDS[0], WORDS[1], WORDS[100]],
     "Chinese": [CHINESE[2]],
     "no match": [WORDS[0], "xylophones"],
     "every project": [WORDS[5], "--all"],

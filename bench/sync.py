@@ -32,7 +32,9 @@ class Pair:
 
     def __init__(self, source, folder, megabytes):
         self.times = defaultdict(list)
-        self.laptop, self.desktop = (Product(source, folder / name, embedder="hash") for name in "ab")
+        self.laptop, self.desktop = (
+            Product(source, folder / name, embedder="hash", auto_sync=0) for name in "ab"
+        )
         for machine in (self.laptop, self.desktop):
             machine.home.mkdir(parents=True)
         subprocess.run(["git", "init", "--quiet", "--bare", remote := folder / "remote.git"], check=True)

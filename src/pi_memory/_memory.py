@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pi_memory._actions import entries, recall, transfer, undo
+from pi_memory._actions import auto_sync, entries, recall, transfer, undo
 from pi_memory._actions import purge as purging
 from pi_memory._actions.recall import Match
 from pi_memory._actions.switch import require_usable
@@ -110,6 +110,7 @@ class Memory:
 
     def close(self) -> None:
         """End the embedder's process, if one was started."""
+        auto_sync.after_changes(self._services, self._caller)
         self._services.close()
 
     def __enter__(self) -> Self:

@@ -202,6 +202,7 @@ def isolate(monkeypatch, home: Path) -> None:
     monkeypatch.setenv("USERPROFILE", str(home))
     monkeypatch.setenv("PI_OFFLINE", "1")
     monkeypatch.setenv("PI_MEMORY_SKIP_SCHEDULER_SYNC", "1")
+    monkeypatch.setenv("PI_MEMORY_AUTO_SYNC", "0")  # so that a test decides when its machines sync
     monkeypatch.chdir(home)
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from pi_memory._actions import auto_sync
 from pi_memory._actions.caps import try_save_caps
 from pi_memory._actions.hand_edits import look_for_hand_edits
 from pi_memory._entries import gate
@@ -148,6 +149,7 @@ def writing(services: Services, caller: Caller, why: str, undoes: str = "") -> I
         with services.jobs.attempt("Creating MEMORY.md"):
             services.store.create(GLOBAL)
         try_save_caps(services, caller, everywhere=any(old for old, _, _ in step.edits))
+    auto_sync.after_changes(services, caller)
 
 
 def visible_scopes(services: Services, caller: Caller) -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from pi_memory import _sync
-from pi_memory._actions import adopt, review
+from pi_memory._actions import adopt, auto_sync, review
 from pi_memory._actions.notices import embedder_mismatch
 from pi_memory._actions.switch import why_off
 from pi_memory._entries.scope import MAIN
@@ -107,7 +107,10 @@ def status(services: Services, caller: Caller) -> Status:
         notes += filter(None, [store.hand_edits.latest()])
     problems += [failure.sentence for failure in failed_jobs]
     if (sync := _sync.state(folder)) and sync.last_error:
-        problems.append(f"The last sync failed. {sync.last_error}")
+        if sync.offline:
+            notes.append(f"Offline, so sync will try again. {sync.last_error}")
+        elif not any((job.job, job.message) == (auto_sync.JOB, sync.last_error) for job in failed_jobs):
+            problems.append(f"The last sync failed. {sync.last_error}")
 
     return Status(
         version=__version__,

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from pi_memory import _scheduler, _sync
+from pi_memory._actions import auto_sync
 from pi_memory._actions.caps import try_save_caps
 from pi_memory._actions.purge import erase_copies
 from pi_memory._actions.transcripts import try_catch_up
@@ -42,6 +43,7 @@ def drain(services: Services, caller: Caller, options: RunOptions) -> LearningRe
     with _maintenance_lock(services, options):
         report = Drain(services, caller, options).run()
     try_save_caps(services, caller, everywhere=True)
+    auto_sync.after_changes(services, caller)
     return report
 
 
@@ -57,21 +59,30 @@ def consolidate(services: Services, caller: Caller, options: RunOptions) -> Cons
             return Consolidation(ran=False, skipped=reason)
         report = Consolidator(services, caller, options).run()
     try_save_caps(services, caller, everywhere=True)
+    auto_sync.after_changes(services, caller)
     return report
 
 
 def sync(
-    services: Services, caller: Caller, url: str | None = None, *, force: bool = False
+    services: Services,
+    caller: Caller,
+    url: str | None = None,
+    *,
+    force: bool = False,
+    unattended: bool = False,
 ) -> _sync.SyncReport:
     """Exchange memory with the git remote. With a `url`, join that remote first."""
     if url is not None or force:
         caller.require_user("choose a remote or force a sync")
+    services.flush_topics()
+    services.store.history.take_has_recorded()  # this sync sends it, or says why not
     services.ledger.topics()  # adopts the original's ledger, so that it travels too
     on_purge = partial(erase_copies, services, caller)
     if url is None:
-        report = _sync.sync(services.store, force=force, on_purge=on_purge)
+        report = _sync.sync(services.store, force=force, unattended=unattended, on_purge=on_purge)
     else:
         report = _sync.join(services.store, url, on_purge=on_purge)
+    services.jobs.record_success(auto_sync.JOB)
     try_save_caps(services, caller, everywhere=True)
     return report
 

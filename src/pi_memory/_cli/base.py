@@ -13,6 +13,7 @@ from typing import Any
 import click
 import msgspec
 
+from pi_memory._actions import auto_sync
 from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
 from pi_memory._actions.notices import standing_notices
 from pi_memory._actions.switch import require_usable
@@ -51,6 +52,7 @@ class Invocation:
             context.with_resource(echo_to_stderr())
         services, caller = open_here(self.agent_dir)
         context.call_on_close(services.close)
+        context.call_on_close(lambda: auto_sync.after_changes(services, caller))
         if self.checked:
             require_usable(services, caller)
             warn(*standing_notices(services, caller))

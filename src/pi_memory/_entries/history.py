@@ -150,6 +150,7 @@ class History:
         self._folder = folder
         self._index = HistoryIndex(folder.history, state)
         self._step = ""
+        self._has_recorded = False
         self._tombstones: tuple[Stamps, list[Change]] = {}, []
 
     @contextmanager
@@ -184,7 +185,14 @@ class History:
             }
             written = [msgspec.structs.replace(c, **common, why=mask(c.why or why)) for c in changes]
             history_files.append(self._folder.history, device, list(map(msgspec.json.encode, written)))
+            self._has_recorded = True
         return written
+
+    def take_has_recorded(self) -> bool:
+        """Whether this process has recorded a change since it last asked."""
+        if has_recorded := self._has_recorded:
+            self._has_recorded = False
+        return has_recorded
 
     def end(self) -> history_files.End:
         """Where this machine's next change will go. `history_files.truncate` drops all recorded since."""

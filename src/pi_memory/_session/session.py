@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from pi_memory._actions import caps, setup, transcripts
+from pi_memory._actions import auto_sync, caps, setup, transcripts
 from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
 from pi_memory._actions.recall import recall_problems, select_for_message
 from pi_memory._actions.switch import why_off
@@ -91,6 +91,7 @@ class Session:
         self.notices += caller.host.conflicts(caller.settings)
         if caller.subagent:
             return ""
+        self._ask_for_sync(auto_sync.at_session_start)
         self.notices += [failure.sentence for failure in services.jobs.take_untold_failures()]
         services.index.warm(caller.scopes)
         services.jobs.run_in_order("Reading the topics", self._warm_topics)
@@ -125,6 +126,7 @@ class Session:
         trace.record_prompt(
             self, prompt, choice, ranking, recalled, left_out, bool(card), corrections.removed
         )
+        self._ask_for_sync(auto_sync.at_prompt)
         injection.timing = trace.timing(self, ranking, recalled, bool(rewrite), rewrite_was_cached)
         return injection
 
@@ -161,6 +163,7 @@ class Session:
         services.jobs.run_in_order("Preparing the memory folder", self._keep_project_current)
         prompt = caller.host.user_words(prompt, self.commands)
         self._index_for_search(prompt, reply)
+        self._ask_for_sync(auto_sync.after_turn)
         if prompt and (job := services.topics.settle(caller.session, caller.project, prompt, reply)):
             services.jobs.run_concurrently(
                 "Reviewing a topic", partial(self._review_topic, job), caller.scope
@@ -172,6 +175,7 @@ class Session:
         def learn() -> None:
             intake.learn_from_compaction(self.services, self.caller, compaction_id, export)
             caps.save_caps(self.services, self.caller, everywhere=True)
+            auto_sync.after_changes(self.services, self.caller)
 
         if not (self.is_off or self.caller.ephemeral):
             self.services.jobs.run_in_order("Learning from a compaction", learn, self.caller.scope)
@@ -179,6 +183,8 @@ class Session:
     def end(self, reason: str) -> None:
         """The session is over, for the host's `reason`: "quit", "reload" and so on."""
         self._queue_for_learning(reason)
+        if not (self.caller.subagent or self.caller.ephemeral):
+            self._ask_for_sync(auto_sync.at_session_end)
 
     def status_line(self) -> str:
         """What the host's status line shows of memory."""
@@ -304,6 +310,10 @@ class Session:
             with self.services.jobs.attempt("Queueing a session for learning"):
                 sessions.note_active(self.services, self.caller, self.file)
                 sessions.enqueue(self.services, self.caller, self.file, self.cwd, reason)
+
+    def _ask_for_sync(self, event: Callable[[Services, Caller], None]) -> None:
+        if self.caller.settings.auto_sync:
+            self.services.jobs.run_in_order("Asking for a sync", partial(event, self.services, self.caller))
 
     def _index_for_search(self, prompt: str, reply: str) -> None:
         """Index the turn of a client that keeps no session file. Files are found through the queue."""

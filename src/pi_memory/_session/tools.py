@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from pi_memory._actions import entries, log, recall, topics
+from pi_memory._actions import auto_sync, entries, log, recall, topics
 from pi_memory._actions.switch import why_off
 from pi_memory._entries.review import Outcome
 from pi_memory._errors import PiMemoryError
@@ -83,7 +83,9 @@ def call_tool(services: Services, caller: Caller, name: str, arguments: object, 
         case _ForgetArguments():
             return _forget(services, agent, checked)
         case _:
-            return _topic(services, agent, checked)
+            result = _topic(services, agent, checked)
+            auto_sync.after_changes(services, agent)
+            return result
 
 
 def _search(services: Services, agent: Caller, args: _SearchArguments, wait: bool) -> ToolResult:

@@ -1,5 +1,6 @@
 """Pi's slash commands. They run in the sidecar, and draw through the extension."""
 
+from pi_memory._actions import auto_sync
 from pi_memory._actions.switch import why_off
 from pi_memory._errors import PiMemoryError
 from pi_memory._services import Caller, Services
@@ -29,3 +30,4 @@ class SlashCommands:
         if (reason := why_off(services, caller)) and (name == "remember" or caller.settings.blocked):
             raise PiMemoryError(reason)
         self._commands[name](Screen(self._call, dialogs), services, caller, args.strip())
+        auto_sync.after_changes(services, caller)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from pi_memory._actions import entries, recall, review, undo, why
+from pi_memory._actions import entries, recall, review, undo, upkeep, why
 from pi_memory._actions.purge import purge
 from pi_memory._actions.review import Verdict
 from pi_memory._entries.model import SECTIONS, Entry, section_named
@@ -83,6 +83,7 @@ def menu(screen: Screen, services: Services, caller: Caller, args: str) -> None:
         "undo": _undo,
         "history": _history,
         "why": _why,
+        "sync": _sync,
     }
     word, rest = _split_first_word(args)
     if not args and screen.dialogs:
@@ -195,6 +196,10 @@ def _undo(screen: Screen, services: Services, caller: Caller, step: str) -> None
 def _history(screen: Screen, services: Services, caller: Caller, id_: str) -> None:
     changes = undo.history(services, caller, id_ or None, latest=_HISTORY_SHOWN)
     screen.say(words.history(changes[-_HISTORY_SHOWN:]))
+
+
+def _sync(screen: Screen, services: Services, caller: Caller, _: str) -> None:
+    screen.say(reports.sync(upkeep.sync(services, caller)))
 
 
 def _why(screen: Screen, services: Services, caller: Caller, prompt: str) -> None:

@@ -52,6 +52,10 @@ _NO_PROMPTS = {
 _REFUSED = re.compile(
     r"(?i)authentication|permission denied \(|could not read (username|password)|host key|error: 40[13]"
 )
+_NO_NETWORK = re.compile(
+    r"(?i)(not|n't) resolve (host|proxy)|network is (unreachable|down)|no route to host|timed out"
+    r"|connection (refused|reset)|(failed|unable) to connect|unable to look up"
+)
 
 
 class Blob(NamedTuple):
@@ -63,6 +67,10 @@ class Blob(NamedTuple):
 
 class GitFailed(PiMemoryError):
     """A git command ended with an error."""
+
+
+class Unreachable(PiMemoryError):
+    """The remote did not answer, as when this machine is offline or the remote's drive is unplugged."""
 
 
 def checked_url(url: str) -> str:
@@ -203,7 +211,7 @@ class SyncRepo:
             try:
                 out, errors = process.communicate(feed, seconds)
             except subprocess.TimeoutExpired:
-                raise PiMemoryError(
+                raise (Unreachable if remote else PiMemoryError)(
                     f"Not synced: `git {arguments[0]}` took over {seconds:g} s. "
                     "Check the network and sync again."
                 ) from None
@@ -211,7 +219,10 @@ class SyncRepo:
                 if process.returncode is None:
                     _kill(process)
         if process.returncode:
-            raise GitFailed(self._explain(errors.decode(errors="replace"), remote))
+            said = errors.decode(errors="replace")
+            is_unplugged = os.path.isabs(self._url) and not os.path.exists(self._url)
+            is_away = remote and (is_unplugged or _NO_NETWORK.search(said))
+            raise (Unreachable if is_away else GitFailed)(self._explain(said, remote))
         return out
 
     def _explain(self, errors: str, remote: bool) -> str:

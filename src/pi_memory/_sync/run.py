@@ -1,9 +1,9 @@
-"""One sync from top to bottom: fetch, merge into the files under the write lock, commit, push."""
+"""One sync from top to bottom: fetch, merge, write the merge under the write lock, commit, push."""
 
 import random
 import time
-from collections.abc import Container
-from contextlib import ExitStack, suppress
+from collections.abc import Container, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -12,9 +12,9 @@ import msgspec
 from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._sync import guards, history, setup, topics, tree
-from pi_memory._sync.git import GitFailed, SyncRepo, checked_url
+from pi_memory._sync.git import GitFailed, SyncRepo, Unreachable, checked_url
 from pi_memory._sync.journal import MergeWriter, OnPurge
-from pi_memory._sync.merge import merge
+from pi_memory._sync.merge import MergeResult, merge
 from pi_memory._sync.secrets import SecretFilter
 from pi_memory._sync.setup import SyncSetup
 from pi_memory._sync.threeway import Sides
@@ -24,6 +24,8 @@ from pi_memory._workspace.folder import Folder
 
 _TRIES = 8
 _WAIT_SECONDS = 60.0
+_OFFLINE_SECONDS = 3 * 86_400
+"""A remote that has not answered for longer has more likely moved than this machine been offline."""
 _OnLostFile = Literal["stop", "restore", "send"]
 """What to do about a file that was deleted or emptied here."""
 
@@ -44,19 +46,21 @@ def join(store: Store, url: str, *, on_purge: OnPurge | None = None) -> SyncRepo
     return _sync_under_lock(store, checked_url(url), "restore", on_purge)
 
 
-def sync(store: Store, *, force: bool = False, on_purge: OnPurge | None = None) -> SyncReport:
+def sync(
+    store: Store, *, force: bool = False, unattended: bool = False, on_purge: OnPurge | None = None
+) -> SyncReport:
     """Exchange changes with the remote. Raises `PiMemoryError`, whose message `status` then shows.
 
     With `force`, the entries of a file that was deleted or emptied here are removed on the other machines
-    too.
+    too. If it is `unattended`, a remote that does not answer counts as being offline.
     """
     if not (current := setup.load(store.folder)) or not current.url:
         raise PiMemoryError("Sync is not set up. Run `pi-memory sync init URL` with a private git repo.")
-    return _sync_under_lock(store, current.url, "send" if force else "stop", on_purge)
+    return _sync_under_lock(store, current.url, "send" if force else "stop", on_purge, unattended)
 
 
 def _sync_under_lock(
-    store: Store, url: str, on_lost_file: _OnLostFile, on_purge: OnPurge | None
+    store: Store, url: str, on_lost_file: _OnLostFile, on_purge: OnPurge | None, unattended: bool = False
 ) -> SyncReport:
     """Run one sync at a time, and keep its error for `status`."""
     folder = store.folder
@@ -71,10 +75,12 @@ def _sync_under_lock(
             message = (
                 describe(error) if isinstance(error, PiMemoryError) else f"Not synced: {describe(error)}"
             )
+            is_away = isinstance(error, Unreachable)
+            offline = unattended and is_away and setup.seconds_since_sync(folder) < _OFFLINE_SECONDS
             with suppress(OSError):
                 if setup.is_set_up(folder):
-                    setup.update(folder, last_error=message)
-            raise PiMemoryError(message) from None
+                    setup.update(folder, last_error=message, offline=offline)
+            raise (Unreachable if is_away else PiMemoryError)(message) from None
 
 
 def _sync(store: Store, writer: MergeWriter, url: str, on_lost_file: _OnLostFile) -> SyncReport:
@@ -84,21 +90,16 @@ def _sync(store: Store, writer: MergeWriter, url: str, on_lost_file: _OnLostFile
     repo = SyncRepo(folder, url)
     repo.prepare()
     branch, tip = repo.fetch()
+    if on_lost_file != "restore" and not setup.is_set_up(folder):
+        raise PiMemoryError("Not synced: sync was stopped meanwhile.")
     received = conflicts = 0
     secrets = SecretFilter(store)
     for attempt in range(_TRIES):
         current = setup.update(folder, url=url)
         commits = _Commits(repo, current, tip)
         commits.read(commits.shared_history(folder))  # most of the reading, before the lock is taken
-        with folder.lock():
-            history.split_oversize(folder, commits.remote_content)
-            shared = commits.shared_history(folder)
-            ours = _read_local(store, shared)
-            base, theirs = (secrets.unmasked(side, ours) for side in commits.read(shared))
-            lost = _files_to_restore(folder, base, ours, on_lost_file)
-            base = {path: content for path, content in base.items() if path not in lost}
-            merged = merge(store, Sides(base, ours, theirs), restoring=lost)
-            writer.apply(ours, merged, tip, shared | setup.digests(theirs))
+        with _merging(store, commits, secrets, on_lost_file) as (ours, merged, digests):
+            writer.apply(ours, merged, tip, digests)
             # A purge that has just arrived may have rewritten any history file.
             shared = commits.shared_history(folder)
             ours, theirs = _read_local(store, shared), commits.read(shared)[1]
@@ -127,7 +128,16 @@ def _sync(store: Store, writer: MergeWriter, url: str, on_lost_file: _OnLostFile
         raise PiMemoryError("Nothing was sent: other machines kept pushing first. Sync again.")
     now, digests = datetime.now(UTC).isoformat(timespec="seconds"), shared | setup.digests(outgoing)
     hashed = {path: (stamp, digests[path]) for path, stamp in stamps.items()}
-    setup.update(folder, base=tip, digests=digests, hashed=hashed, pushed=(), last_sync=now, last_error="")
+    setup.update(
+        folder,
+        base=tip,
+        digests=digests,
+        hashed=hashed,
+        pushed=(),
+        last_sync=now,
+        last_error="",
+        offline=False,
+    )
     if tip:
         repo.set_head(tip)
     if secrets.newly_masked:
@@ -166,6 +176,35 @@ class _Commits:
     def remote_content(self, path: str) -> bytes:
         """One file of the tip; empty if it has none."""
         return self._repo.read({path: self._theirs[path]})[path] if path in self._theirs else b""
+
+
+@contextmanager
+def _merging(
+    store: Store, commits: _Commits, secrets: SecretFilter, on_lost_file: _OnLostFile
+) -> Iterator[tuple[Tree, MergeResult, dict[str, str]]]:
+    """Merge without the write lock. Then hold it, and yield the local files, the merge and the tip's digests.
+
+    A merge that a save has overtaken is done again. Only the last try keeps saves waiting, so that it ends.
+    """
+    folder = store.folder
+
+    def read() -> tuple[dict[str, str], Tree]:
+        history.split_oversize(folder, commits.remote_content)
+        shared = commits.shared_history(folder)
+        return shared, _read_local(store, shared)
+
+    for tries_left in reversed(range(_TRIES)):
+        with nullcontext() if tries_left else folder.lock():
+            with folder.lock():
+                shared, ours = read()
+            base, theirs = (secrets.unmasked(side, ours) for side in commits.read(shared))
+            lost = _files_to_restore(folder, base, ours, on_lost_file)
+            base = {path: content for path, content in base.items() if path not in lost}
+            merged = merge(store, Sides(base, ours, theirs), restoring=lost)
+            with folder.lock():
+                if not tries_left or read() == (shared, ours):
+                    yield ours, merged, shared | setup.digests(theirs)
+                    return
 
 
 def _read_local(store: Store, skip: Container[str]) -> Tree:

@@ -1,8 +1,11 @@
 """This machine's sync settings and progress, kept in `local/sync`, which is never sent."""
 
 import hashlib
+import math
 import re
+import time
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -28,6 +31,7 @@ class SyncSetup(msgspec.Struct, frozen=True, kw_only=True):
     """Commits on top of `base` that we tried to push. One may have landed without our hearing of it."""
     last_sync: str = ""
     last_error: str = ""
+    offline: bool = False
     hashed: dict[str, tuple[files.Stamp, str]] = {}
     """For each history file, a stamp that it had and its digest then. It spares reading the file."""
 
@@ -41,6 +45,8 @@ class SyncState(msgspec.Struct, frozen=True, kw_only=True):
     """UTC; empty until one has succeeded."""
     last_error: str
     """Why the latest sync failed; empty if it did not."""
+    offline: bool
+    """That was a sync in the background that got no answer, and not yet for days. It is no problem."""
     waiting: tuple[str, ...]
     """The files that have changes to send."""
 
@@ -67,8 +73,18 @@ def state(folder: Folder) -> SyncState | None:
         remote=without_credentials(setup.url),
         last_sync=setup.last_sync,
         last_error=setup.last_error,
+        offline=setup.offline,
         waiting=tuple(waiting),
     )
+
+
+def seconds_since_sync(folder: Folder) -> float:
+    """How long ago a sync last succeeded; infinite if none has."""
+    with suppress(ValueError):
+        return abs(
+            time.time() - datetime.fromisoformat((load(folder) or SyncSetup(url="")).last_sync).timestamp()
+        )
+    return math.inf
 
 
 def state_folder(folder: Folder) -> Path:

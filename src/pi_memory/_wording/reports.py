@@ -46,7 +46,8 @@ def summary(state: "Status") -> str:
 
 def _sync_state(state: "_sync.SyncState") -> str:
     waiting = f"{count(len(state.waiting), 'file')} waiting" if state.waiting else "nothing waiting"
-    return f"{state.remote}; last sync {local_time(state.last_sync or 'never')}; {waiting}"
+    offline = "; offline" if state.offline else ""
+    return f"{state.remote}; last sync {local_time(state.last_sync or 'never')}; {waiting}{offline}"
 
 
 def trace(turn: Trace) -> str:

@@ -46,6 +46,9 @@ class Settings:
     )
     off: bool = _trusted(False, "This session is given nothing and leaves nothing")
     review: bool = _trusted(False, "Whatever a model writes waits for your review")
+    auto_sync: bool = _trusted(
+        True, "After `sync init`, sync by itself; 0: only by hand and in the daily job"
+    )
 
     top_k: int = _tuning(3, "Most entries recalled for one prompt", 1, 20)
     min_relevance: float = _tuning(0.4, "Least relevance of a recalled entry, on a calibrated scale", 0, 1)
@@ -116,6 +119,7 @@ _HELPER_OFF = ("helper_model", "off")
 _FAIL_CLOSED: dict[str, tuple[str, object]] = {
     "off": ("off", True),
     "review": ("review", True),
+    "auto_sync": ("auto_sync", False),
     "skip_scheduler_sync": ("skip_scheduler_sync", True),
     "learn_failures": ("learn_failures", "0"),
     "embedder": ("embedder", "local"),
