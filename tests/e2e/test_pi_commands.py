@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.harness import Dialogs, tool
+from support.harness import Dialogs, git, tool, until
 
 
 @pytest.fixture
@@ -79,3 +79,12 @@ def test_memory_browses_edits_reviews_and_explains(box, do):
     for said in (do("/memory why"), box.cli("why").stdout):
         assert "which Node version" in said and "Builds need Node 24" in said and " ms" in said
     assert "relevance" in do("/memory why node version for builds")
+
+
+def test_a_save_in_pi_reaches_the_remote_by_itself_and_memory_sync_reports(box, remote):
+    box.set(embedder="hash", auto_sync=1)
+    box.json("sync", "init", remote)
+    with box.rpc() as pi:
+        pi.say("/remember Staging needs the VPN")
+        until(lambda: "needs the VPN" in git(remote, "log", "--all", "--patch"))
+        assert "0 received" in pi.say("/memory sync")

@@ -1,11 +1,14 @@
 """Sync that runs by itself: two machines, real git, and the real worker process."""
 
 import json
+import shutil
 import socket
 import threading
+from contextlib import suppress
 
 import pytest
 
+from pi_memory import PiMemoryError
 from pi_memory._sync import background, run
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
@@ -180,6 +183,22 @@ def test_the_waits_after_failures_grow_whatever_is_saved_and_a_new_session_short
     monkeypatch.setattr(background, "_START_SECONDS", float("inf"))  # this thread is the worker
     background.serve(folder, fail, 60)
     assert tries == [0, 5, 15, 35, 75, 155, 315, 330, 630]
+
+
+@pytest.mark.parametrize("step", ["fetch", "push"])
+def test_stopping_sync_while_one_runs_holds(two, monkeypatch, step):
+    a, _ = two
+    a.add("a fact")
+    real = getattr(run.SyncRepo, step)
+
+    def stop_first(*arguments):
+        shutil.rmtree(a.root / "local" / "sync")
+        return real(*arguments)
+
+    monkeypatch.setattr(run.SyncRepo, step, stop_first)
+    with suppress(PiMemoryError):
+        a.sync()
+    assert a.sync_state() is None
 
 
 @pytest.mark.parametrize("saves", [1, 7])

@@ -100,7 +100,8 @@ def load(folder: Folder) -> SyncSetup | None:
 def update(folder: Folder, **fields: object) -> SyncSetup:
     """Store new values for some fields, and return the whole setup. Hold the sync lock."""
     setup = msgspec.structs.replace(load(folder) or SyncSetup(url=""), **fields)
-    files.write_state(_file(folder), setup, durable=True)
+    if "url" in fields or is_set_up(folder):  # else the user has stopped syncing meanwhile
+        files.write_state(_file(folder), setup, durable=True)
     return setup
 
 
