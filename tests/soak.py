@@ -24,6 +24,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from string import ascii_lowercase
 
 from pi_memory import Memory
 from pi_memory._workspace import address
@@ -47,7 +48,7 @@ for n in itertools.count():
     print("acknowledged", f"{name} says {n}.0", flush=True)
 """
 PR_CAPBSET_DROP, CAP_DAC_OVERRIDE = 24, 1
-SAID = re.compile(r"(?:writer \d+|a hand|session|doomed) says \d+\.0")
+SAID = re.compile(r"(?:writer \d+|a hand|session|doomed) says \d+\.0(?: of(?: [a-z]{7}){8})?")
 
 
 class Soak:
@@ -121,8 +122,10 @@ class Soak:
         own = [said for said in SAID.findall(buffer) if said in self.typed]
         if kind == "rewording" and own:
             self.typed.discard(old := self.rng.choice(own))
-            path.write_text(buffer.replace(old, text))
+            path.write_text(buffer.replace(old, text := f"{text} of {old.partition(' of ')[2]}"))
         else:
+            # Words of its own, since a like line in the place of one that is gone is a rewording.
+            text += " of " + " ".join("".join(self.rng.choices(ascii_lowercase, k=7)) for _ in range(8))
             path.write_text(f"{buffer}* {text}\n")
         self.typed.add(text)
         self.counts.update(["hand edits", f"hand edits: {kind}"])
@@ -256,7 +259,7 @@ class Soak:
         self.counts |= {"purges": len(self.purged)}
         self.counts["put back twice by an editor"] = sum(stored[text] > 1 for text in self.put_back)
         return {
-            "lost": [text for text in self.acknowledged if text not in stored or text not in there],
+            "lost": {t: self.fate_of(t) for t in self.acknowledged if t not in stored or t not in there},
             "hand edits lost": {t: self.fate_of(t) for t in self.typed if t not in stored or t not in there},
             "doubled": [text for text, count in stored.items() if count > 1 and text not in self.put_back],
             "not in history": sorted(set(self.acknowledged) - set(saves)),

@@ -131,6 +131,17 @@ def test_a_reworded_typed_bullet_is_one_edit_whose_old_words_a_purge_takes_too(o
     assert not one.holds("merger")
 
 
+@pytest.mark.parametrize("heading", ["## Findings\n", "## Todos\n"])
+def test_a_stale_save_that_types_a_like_bullet_elsewhere_has_removed_an_entry(one, heading):
+    buffer = one.main.read_text()
+    one.add("staging runs on host 4")
+    one.main.write_text(buffer.replace(heading, f"{heading}- testing runs on host 7\n"))
+    one("list")
+    assert "removed 1 entry" in one.said
+    one("undo")
+    assert {"staging runs on host 4", "testing runs on host 7"} <= set(one.texts())
+
+
 def test_a_deleted_file_is_in_history_with_its_secrets_masked(one):
     key = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
     one.type(f"- deploy with {key} on Fridays")

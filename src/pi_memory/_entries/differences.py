@@ -1,7 +1,7 @@
 """Tell which entries were removed, changed or added between two states of some Markdown files."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -36,9 +36,11 @@ def compare(old: Sequence[Snapshot], new: Sequence[Snapshot]) -> list[Difference
         lambda entry: (entry["text"], entry["project_id"]),
         lambda entry: (entry["text"], entry["typed"] or entry["id"]),  # moved to another scope
     )
+    in_file_order = old, new
     for key in keys:
         old, new = _pair_off(old, new, key, pairs)
-    if rewordings := _rewordings(old, new):
+    rewordings = _rewordings(old, new, _positions(in_file_order, pairs)) if old and new else []
+    if rewordings:
         old, new = [], [entry for entry in new if all(entry is not pair.after for pair in rewordings)]
     return [
         *(pair for pair in (*pairs, *rewordings) if meaning(pair.before) != meaning(pair.after)),
@@ -66,8 +68,23 @@ def _pair_off(
     return left, [entry for entries in unpaired.values() for entry in entries]
 
 
-def _rewordings(gone: Sequence[Snapshot], added: Sequence[Snapshot]) -> list[Difference]:
-    """A like bullet without a comment for each entry that is gone; nothing unless each has one.
+def _positions(sides: Sequence[Sequence[Snapshot]], pairs: Sequence[Difference]) -> dict[int, Hashable]:
+    """Where each entry stands, by its `id()`: its file, its section and the last paired entry above it."""
+    pair_of = {id(entry): number for number, pair in enumerate(pairs) for entry in pair}
+    positions: dict[int, Hashable] = {}
+    for side in sides:
+        above: dict[str, int] = {}
+        for entry in side:
+            positions[id(entry)] = entry["file"], entry["section"], above.get(entry["file"])
+            if id(entry) in pair_of:
+                above[entry["file"]] = pair_of[id(entry)]
+    return positions
+
+
+def _rewordings(
+    gone: Sequence[Snapshot], added: Sequence[Snapshot], positions: Mapping[int, Hashable]
+) -> list[Difference]:
+    """For each entry that is gone, a like bullet without a comment in its place; nothing unless each has one.
 
     Such a bullet's id comes from its text, so rewording it looks like a removal and an addition. Where
     entries were really removed too, likeness is not trusted: it could hide one more removal.
@@ -77,7 +94,8 @@ def _rewordings(gone: Sequence[Snapshot], added: Sequence[Snapshot]) -> list[Dif
         return []
     pairs = []
     for entry in gone:
-        likeness, at = max((_likeness(entry, other), at) for at, other in enumerate(candidates))
+        in_place = (at for at, other in enumerate(candidates) if positions[id(other)] == positions[id(entry)])
+        likeness, at = max(((_likeness(entry, candidates[at]), at) for at in in_place), default=(0, 0))
         if likeness < _MIN_LIKENESS:
             return []
         pairs.append(Difference(entry, candidates.pop(at)))
@@ -85,8 +103,6 @@ def _rewordings(gone: Sequence[Snapshot], added: Sequence[Snapshot]) -> list[Dif
 
 
 def _likeness(one: Snapshot, other: Snapshot) -> float:
-    if one["file"] != other["file"]:
-        return 0
     return SequenceMatcher(
         None, one["text"][:_COMPARED_CHARS], other["text"][:_COMPARED_CHARS], False
     ).ratio()
