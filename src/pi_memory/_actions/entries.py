@@ -114,7 +114,7 @@ def list_entries(services: Services, caller: Caller, *, everywhere: bool = False
     look_for_hand_edits(services, scopes)
     if problems := services.store.problems(scopes):
         raise PiMemoryError(problems[0])
-    return services.store.entries(scopes)
+    return services.store.stale.marked(services.store.entries(scopes))
 
 
 def find(services: Services, caller: Caller, entry_id: str) -> Entry:

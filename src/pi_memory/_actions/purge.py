@@ -139,6 +139,7 @@ def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: 
     from pi_memory._topics.actions import scrub
 
     services.store.cues.erase(services.store.scopes(), set(ids))
+    services.store.stale.erase(set(ids))
     with services.folder.lock():
         if waiting := services.review.waiting():
             quoted = {*ids, *texts}

@@ -51,7 +51,8 @@ def recall(
     look_for_hand_edits(services, caller.scopes)
     deadline = prepare_index(services, caller, wait=wait)
     ranking = services.index.rank(services.index.ask(prompt), caller.scopes, settings, deadline=deadline)
-    return [Match(hit.entry, float(hit.relevance)) for hit in ranking.hits]
+    marked = services.store.stale.marker()
+    return [Match(marked(hit.entry), float(hit.relevance)) for hit in ranking.hits]
 
 
 def search(services: Services, caller: Caller, query: str, *, limit: int, wait: bool) -> list[Match]:

@@ -1,12 +1,14 @@
 """The verbs of review: list what waits for the user, and carry out their verdict.
 
-Two things wait: a model's proposals, and entries that two machines edited differently.
+Three things wait: a model's proposals, entries that two machines edited differently, and entries that the
+repository contradicts.
 """
 
 from typing import Literal
 
 from msgspec.structs import replace
 
+from pi_memory._actions.caps import try_save_caps
 from pi_memory._actions.entries import name_some, writing
 from pi_memory._entries.history import Change, restore, tombstone
 from pi_memory._entries.review import Proposal, masked_entry
@@ -20,6 +22,8 @@ Verdict = Literal["approve", "reject", "keep-both"]
 def waiting(services: Services, caller: Caller) -> list[Proposal]:
     """All that waits for review. A model sees only its own project's."""
     found = [*_proposals(services), *_conflicts(services)]
+    taken = {proposal.id for proposal in found}
+    found += [proposal for proposal in _stale(services, caller) if proposal.id not in taken]
     return [proposal for proposal in found if caller.is_user or proposal.entry.project_id in caller.scopes]
 
 
@@ -55,15 +59,29 @@ def _conflicts(services: Services) -> list[Proposal]:
     return list(found.values())
 
 
+def _stale(services: Services, caller: Caller) -> list[Proposal]:
+    """This project's entries that the last check marked."""
+    store = services.store
+    ids = store.stale.ids(caller.scopes)
+    marked = store.stale.marked(store.lookup(ids, caller.scopes).values()) if ids else []
+    shown = (masked_entry(entry) for entry in marked if entry.stale)
+    return [Proposal(id=entry.id, action="stale", entry=entry, reason=entry.stale) for entry in shown]
+
+
 def decide(services: Services, caller: Caller, id_: str, verdict: Verdict) -> Proposal:
     """Approve or reject one proposal, or keep both it and what it would replace. Only the user can.
 
-    In a conflict, approving keeps both versions, and rejecting forgets the one of that id.
+    In a conflict, approving keeps both versions, and rejecting forgets the one of that id. Any verdict on a
+    stale entry only takes its mark off.
     """
     if not caller.is_user:
         raise PiMemoryError("Only the user can review. Ask them to run /memory review.")
     with services.folder.lock():
         proposal = _find_proposal(waiting(services, caller), id_)
+        if proposal.action == "stale":
+            services.store.stale.dismiss(proposal.entry)
+            try_save_caps(services, caller)
+            return proposal
         if verdict == "keep-both" and proposal.action == "forget":
             raise PiMemoryError(f"{proposal.id} would only forget an entry. Approve or reject it.")
         proposal = replace(proposal, other=None, also=()) if verdict == "keep-both" else proposal

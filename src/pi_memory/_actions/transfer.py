@@ -40,7 +40,7 @@ class _Export(msgspec.Struct, frozen=True):
 
 def as_json(entry: Entry) -> dict[str, Any]:
     """An entry as `--json` and exports give it, with its text and context masked."""
-    return snapshot(entry) | {"scope": entry.scope}
+    return snapshot(entry) | {"scope": entry.scope, "stale": entry.stale}
 
 
 def export(services: Services, caller: Caller, scope: str | None = None) -> dict[str, Any]:
@@ -211,4 +211,4 @@ def _exported_entry(row: object, data: _Export) -> Entry:
         r"[\dT:.+Z-]{10,40}", entry.timestamp
     ):
         raise ValueError("its id or timestamp is malformed")
-    return replace(entry, context=label(entry.context))
+    return replace(entry, context=label(entry.context), stale="")

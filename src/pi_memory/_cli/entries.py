@@ -182,7 +182,7 @@ def undo_command(run: Invocation, step: str | None) -> None:
 @cli.command()
 @click.argument("verdict", required=False, type=click.Choice(get_args(Verdict)))
 @click.argument("ids", nargs=-1)
-@click.option("--all", "every", is_flag=True, help="Everything that waits.")
+@click.option("--all", "every", is_flag=True, help="Every change that waits.")
 @pass_run
 def review_command(run: Invocation, verdict: Verdict | None, ids: tuple[str, ...], every: bool) -> None:
     """List the changes that wait for you, or approve or reject some."""
@@ -196,10 +196,13 @@ def review_command(run: Invocation, verdict: Verdict | None, ids: tuple[str, ...
         return run.show(waiting, "\n".join([*map(words.proposal, waiting), advice]))
     if bool(ids) == every:
         raise click.UsageError("Give ids, or --all.")
-    chosen = ids or [proposal.id for proposal in review.waiting(run.services, run.caller)]
+    chosen = ids or [each.id for each in review.waiting(run.services, run.caller) if each.action != "stale"]
     decided = [review.decide(run.services, run.caller, id_, verdict) for id_ in chosen]
     said = "Rejected" if verdict == "reject" else "Approved"
-    lines = [f"{said} {proposal.action}: {brief(proposal.entry.full_text)}" for proposal in decided]
+    lines = [
+        ("Kept" if each.action == "stale" else f"{said} {each.action}") + f": {brief(each.entry.full_text)}"
+        for each in decided
+    ]
     return run.show(decided, "\n".join(lines) or "Nothing waits for review.")
 
 

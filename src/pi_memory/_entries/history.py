@@ -61,7 +61,9 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 
 def snapshot(entry: Entry) -> Snapshot:
     """An entry as history keeps it, with its secrets masked."""
-    return msgspec.structs.asdict(entry) | {"text": mask(entry.text), "context": mask(entry.context)}
+    fields = msgspec.structs.asdict(entry)
+    del fields["stale"]
+    return fields | {"text": mask(entry.text), "context": mask(entry.context)}
 
 
 def restore(state: Snapshot | None) -> Entry | None:

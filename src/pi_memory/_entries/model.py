@@ -40,6 +40,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """It was typed into the file by hand, so it has no comment with an id."""
     done: bool = False
     """It is ticked off, and so no longer recalled."""
+    stale: str = ""
+    """Why it may be outdated, such as "src/old.py is now src/new.py". It is stored in no file."""
 
     @property
     def scope(self) -> Scope:

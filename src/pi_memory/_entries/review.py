@@ -29,9 +29,9 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     """A change that waits for the user. Nothing in it is recalled."""
 
     id: str
-    action: Literal["add", "replace", "forget", "conflict"]
+    action: Literal["add", "replace", "forget", "conflict", "stale"]
     entry: Entry
-    """What would be saved or forgotten; in a conflict, one of the two versions."""
+    """What would be saved or forgotten; in a conflict, one of the two versions. A "stale" one is live."""
     other: Entry | None = None
     """What it would replace, or conflicts with."""
     also: tuple[Entry, ...] = ()

@@ -32,6 +32,7 @@ from pi_memory._entries.scope import MAIN, TEMPLATE, file_name
 from pi_memory._entries.scope_on_disk import ScopeOnDisk
 from pi_memory._entries.seen import MarkdownFile
 from pi_memory._entries.splicing import BulletPlace
+from pi_memory._entries.stale import StaleMarks
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace import files
@@ -238,6 +239,7 @@ class Store:
         self._state = state or State(folder)
         self.history = History(folder, self._state)
         self.cues = CueFiles(folder)
+        self.stale = StaleMarks(self._state)
         self.hand_edits = HandEdits(folder, self.history, self._state)
         self._scopes: dict[str, ScopeOnDisk] = {}
         self._looked_at: dict[str, object] = {}

@@ -52,7 +52,9 @@ class Caps:
         room = chars - _FENCE_CHARS - len(render.NOTICE) - len(_LEFT_OUT.format(total)) - 3
         taken: list[Entry] = []
         contexts = {""}
-        for number, entry in enumerate(heapq.merge(*runs, key=_rank, reverse=True)):
+        for number, entry in enumerate(
+            map(self._store.stale.marker(), heapq.merge(*runs, key=_rank, reverse=True))
+        ):
             size = len(render.line(entry)) + 1
             heading = 0 if entry.context in contexts else len(render.context_line(entry.context)) + 1
             # One long entry must not crowd out dozens; recall brings it when it matters.

@@ -33,7 +33,8 @@ def line(entry: Entry) -> str:
     """An entry without its context. Show it through `lines`, which adds that."""
     date = "" if entry.timestamp == UNDATED else f"{entry.timestamp[:10]}, "
     flag = "[user] " if entry.user else ""
-    return f"- [{entry.section}] {flag}{quoted(entry.text)} ({date}id {quoted(entry.id)})"
+    stale = f" [possibly outdated: {quoted(entry.stale)}]" if entry.stale else ""
+    return f"- [{entry.section}] {flag}{quoted(entry.text)}{stale} ({date}id {quoted(entry.id)})"
 
 
 def context_line(context: str) -> str:
@@ -54,8 +55,8 @@ def lines(entries: Iterable[Entry]) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def digest(entry: Entry) -> str:
-    """A short hash of the wording and context that a model has seen."""
-    return hashlib.sha256(mask(entry.full_text).encode()).hexdigest()[:8]
+    """A short hash of the wording, context and mark that a model has seen."""
+    return hashlib.sha256((mask(entry.full_text) + entry.stale).encode()).hexdigest()[:8]
 
 
 def listing(title: str, entries: Sequence[Entry]) -> str:

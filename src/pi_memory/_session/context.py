@@ -71,7 +71,7 @@ def find_corrections(services: Services, caller: Caller, context: ModelContext) 
     known = ModelContext(cap, context.marks).digests()
 
     stored = store.lookup(known, caller.scopes) if known else {}
-    live = {id_: entry for id_, entry in stored.items() if not entry.done}
+    live = {entry.id: entry for entry in store.stale.marked(stored.values()) if not entry.done}
     changed = [entry for id_, entry in live.items() if render.digest(entry) != known[id_]]
     removed = [id_ for id_, digest in known.items() if id_ not in live and digest != WITHDRAWN]
     cap_incomplete = cap.missed and not any(marks.cap for marks in context.marks)
@@ -87,7 +87,7 @@ def find_corrections(services: Services, caller: Caller, context: ModelContext) 
     added: list[Entry] = []
     if removed or cap_incomplete:
         unseen = [id_ for id_ in render_cap(services, caller).seen if id_ not in known]
-        added = list(store.lookup(unseen, caller.scopes).values())
+        added = store.stale.marked(store.lookup(unseen, caller.scopes).values())
         if not cap_incomplete:
             # A typed bullet that was reworded has a new id, so it comes as one removed and one added.
             added = [entry for entry in added if entry.typed][: len(removed)]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from pi_memory._actions import auto_sync, caps, setup, transcripts
+from pi_memory._actions import auto_sync, caps, check, setup, transcripts
 from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
 from pi_memory._actions.recall import recall_problems, select_for_message
 from pi_memory._actions.switch import why_off
@@ -95,6 +95,7 @@ class Session:
         self.notices += [failure.sentence for failure in services.jobs.take_untold_failures()]
         services.index.warm(caller.scopes)
         services.jobs.run_in_order("Reading the topics", self._warm_topics)
+        self._check_against_repository()
         return news.take_news(services, caller.scopes) if user_is_watching else ""
 
     def cap(self) -> Cap:
@@ -127,6 +128,7 @@ class Session:
             self, prompt, choice, ranking, recalled, left_out, bool(card), corrections.removed
         )
         self._ask_for_sync(auto_sync.at_prompt)
+        self._check_against_repository()
         injection.timing = trace.timing(self, ranking, recalled, bool(rewrite), rewrite_was_cached)
         return injection
 
@@ -146,13 +148,14 @@ class Session:
                 services, caller, action, error, context.digests(), deadline - _RESERVE_SECONDS
             )
         trace.record_tool_call(services, caller, hits)
-        explaining = [hit.entry for hit in hits if hit.reason == acting.FOR_A_FAILURE]
-        fitting = [hit.entry for hit in hits if hit.reason != acting.FOR_A_FAILURE]
+        marked = services.store.stale.marker()
+        explaining = [marked(hit.entry) for hit in hits if hit.reason == acting.FOR_A_FAILURE]
+        fitting = [marked(hit.entry) for hit in hits if hit.reason != acting.FOR_A_FAILURE]
         message = render.fenced(
             render.listing("May explain this failure:", explaining),
             render.listing("Recalled for this file or command:", fitting),
         )
-        return Injection(message=message, marks=Marks(digests_of(hit.entry for hit in hits)))
+        return Injection(message=message, marks=Marks(digests_of([*explaining, *fitting])))
 
     def reply(self, prompt: str, reply: str) -> None:
         """The agent has answered. Queue the session, and keep what the reply decided with its topic."""
@@ -161,6 +164,7 @@ class Session:
         if self.is_off or caller.subagent or caller.ephemeral:
             return
         services.jobs.run_in_order("Preparing the memory folder", self._keep_project_current)
+        self._check_against_repository()
         prompt = caller.host.user_words(prompt, self.commands)
         self._index_for_search(prompt, reply)
         self._ask_for_sync(auto_sync.after_turn)
@@ -257,12 +261,14 @@ class Session:
         self, corrections: Corrections, recalled: list["Hit"], choice: "Choice", card: "Card | None"
     ) -> Injection:
         """The one message for the model, and the marks by which its host remembers it."""
-        entries, card_text = [hit.entry for hit in recalled], render.quoted(card.text) if card else ""
+        entries = self.services.store.stale.marked(hit.entry for hit in recalled)
+        card_text = render.quoted(card.text) if card else ""
+        outdated = [entry for entry in corrections.changed if entry.stale]
+        reworded = [entry for entry in corrections.changed if not entry.stale]
         message = render.fenced(
             render.withdrawal(corrections.removed),
-            render.listing(
-                "Changed since you saw them; the earlier wording no longer holds:", corrections.changed
-            ),
+            render.listing("Changed since you saw them; the earlier wording no longer holds:", reworded),
+            render.listing("As they stand now; the repository may have moved on:", outdated),
             render.listing("Also in memory:", corrections.added),
             render.listing("Recalled for the next message:", entries),
             card_text,
@@ -294,6 +300,10 @@ class Session:
         look_for_hand_edits(self.services)
         sessions.note_active(self.services, self.caller, self.file)
         sessions.retry_those_waiting_for_key(self.services, self.caller)
+
+    def _check_against_repository(self) -> None:
+        if not self.caller.ephemeral:
+            check.check_in_background(self.services, self.caller)
 
     def _warm_topics(self) -> None:
         with suppress(PiMemoryError):  # `prompt` reports a ledger that cannot be read

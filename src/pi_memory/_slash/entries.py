@@ -182,10 +182,15 @@ def _review(screen: Screen, services: Services, caller: Caller, _: str) -> None:
         verdicts: dict[str, Verdict] = {"Approve": "approve", "Reject": "reject"}
         if proposal.action == "replace":
             verdicts["Keep both"] = "keep-both"
-        if not (chosen := screen.pick(title, [*verdicts, "Skip"])):
+        if proposal.action == "stale":
+            verdicts = {"It still holds": "approve"}
+        others = ["Edit or forget it", "Skip"] if proposal.action == "stale" else ["Skip"]
+        if not (chosen := screen.pick(title, [*verdicts, *others])):
             break
         if chosen in verdicts:
             review.decide(services, caller, proposal.id, verdicts[chosen])
+        elif chosen != "Skip":
+            _open(screen, services, caller, proposal.entry)
     screen.say(f"Still waiting for review: {len(review.waiting(services, caller)):,}.")
 
 

@@ -42,7 +42,8 @@ def line(entry: Entry, chars: int = 0) -> str:
     """An entry with its id, flags and context: whole, or cut to one line with `chars` of its text."""
     text = brief(entry.text, chars) if chars else mask(entry.text).replace("\n", "\n    ")
     flags = ("[x] " if entry.done else "") + ("[user] " if entry.user else "")
-    return f"{entry.id}  {flags}{_context(entry)}{text}"
+    stale = f" [possibly outdated: {brief(entry.stale, 400)}]" if entry.stale else ""
+    return f"{entry.id}  {flags}{_context(entry)}{text}{stale}"
 
 
 def _context(entry: Entry) -> str:
@@ -57,6 +58,16 @@ def listing(entries: Sequence[Entry]) -> str:
         groups.setdefault((entry.project_id, entry.section), []).append(entry)
     blocks = ("\n  ".join([place(group[0]), *map(line, group)]) for group in groups.values())
     return "\n\n".join(blocks) or "No entries yet. Save one with `remember`."
+
+
+def stale_listing(entries: Sequence[Entry]) -> str:
+    """What a check against the repository found."""
+    if not entries:
+        return "No entry names anything that the repository has lost."
+    advice = (
+        "Edit or forget each. For one that still holds, `pi-memory review approve ID` takes the mark off."
+    )
+    return "\n".join([*(line(entry, 200) for entry in entries), advice])
 
 
 def details(entry: Entry) -> str:
@@ -89,7 +100,11 @@ def purged(result: Purged) -> str:
 def proposal(waiting: Proposal) -> str:
     """A change that waits for review, and why it waits."""
     entry, other = waiting.entry, waiting.other
-    if waiting.action == "conflict":
+    if waiting.action == "stale":
+        head = (
+            f"Possibly outdated: {waiting.reason}. Edit or forget it; either verdict only takes the mark off."
+        )
+    elif waiting.action == "conflict":
         head = f"Conflict: {waiting.reason}. Approve keeps both; reject forgets the first."
     else:
         head = f"{waiting.who} would {waiting.action} in {place(entry)}; it waits since {waiting.reason}."
