@@ -1,6 +1,7 @@
 """An editor saves a file while we are writing it. Its edit wins, and history holds only what happened."""
 
 import os
+import sys
 import threading
 
 import pytest
@@ -109,6 +110,23 @@ def test_a_save_that_stalls_after_cutting_the_file_is_waited_for(one, monkeypatc
     one.add("ours")
     savers[0].join()
     assert one.texts() == ["ours", "reworded", "the port is 8080"]
+
+
+WITH_SMALL_FILES_ONLY = """
+import resource, sys
+from pi_memory import Memory
+memory = Memory(sys.argv[1])
+memory.remember("saved", scope="global")
+memory.history(memory.entries()[0].id)
+resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+memory.remember("never saved", scope="global")
+"""
+
+
+def test_a_write_is_refused_if_an_old_copy_could_then_drop_it_unseen(one, terminal):
+    """The disk has room for the Markdown and history, but not for the entries as last seen."""
+    done = terminal.run(sys.executable, "-c", WITH_SMALL_FILES_ONLY, one.root)
+    assert "state.sqlite cannot be used" in done.stderr and not one.holds("never saved")
 
 
 def test_a_write_that_the_disk_refuses_is_not_in_history(one, monkeypatch):

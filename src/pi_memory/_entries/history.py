@@ -196,6 +196,10 @@ class History:
             self._has_recorded = False
         return has_recorded
 
+    def index_new_lines(self) -> None:
+        """Bring the index up to date now, rather than at the next look-up."""
+        self._index.update()
+
     def end(self) -> history_files.End:
         """Where this machine's next change will go. `history_files.truncate` drops all recorded since."""
         return history_files.end_of(self._folder.history, self._folder.device)

@@ -66,7 +66,7 @@ class HistoryIndex:
 
     def last_order(self) -> int:
         """The highest place of any line."""
-        self._update()
+        self.update()
         return max(
             (row[0] or 0 for row in self._select("SELECT max(last_order) FROM history_files")), default=0
         )
@@ -78,7 +78,7 @@ class HistoryIndex:
             "ORDER BY place DESC, file DESC, start DESC LIMIT ?"
         )
         for _ in range(_READ_TRIES):
-            stamps = self._update()
+            stamps = self.update()
             found = self._read(self._select(query, *parameters, limit)[::-1]) if stamps else []
             # A purge or a sync in another process moves lines within their file.
             if not found or self.stamps() == stamps:
@@ -97,7 +97,7 @@ class HistoryIndex:
                     found.append(file.read(length))
         return found
 
-    def _update(self) -> Stamps:
+    def update(self) -> Stamps:
         """Bring the index up to date, and return the stamps that the files had just before."""
         stamps = self.stamps()
         indexed = dict(self._select("SELECT name, stamp FROM history_files"))

@@ -479,6 +479,9 @@ class Store:
                 end, published = self.history.end(), False
                 written = self.history.record(step.actor, why, changes, undoes)
                 try:
+                    # Stop here if the state database is full too. It could not note the new entries as
+                    # seen, and an editor's old copy would then drop them without a record.
+                    self.history.index_new_lines()
                     published = rewrite.publish_all(rewrites, waiting)
                 finally:
                     if not published:
