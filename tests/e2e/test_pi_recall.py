@@ -336,6 +336,15 @@ def test_a_failed_command_gets_the_entry_that_explains_it_once(warm):
     assert all(is_prefix(*pair) for pair in itertools.pairwise(warm.llm.requests))
 
 
+def test_context_prints_exactly_what_the_model_gets_and_records_nothing(warm):
+    warm.set(cap_chars=400)
+    printed = warm.json("context", ASK_VPN)
+    assert REDIS in printed["cap"] and VPN in printed["message"]
+    assert warm.json("topics", "list") == [] and warm.cli("why").returncode == 1
+    request = warm.ask(ASK_VPN)
+    assert printed["cap"] in system(request) and text_of(request["messages"][-2]) == printed["message"]
+
+
 def test_a_file_or_command_brings_its_entries_at_the_end_of_the_result(warm):
     rules = {"Every schema change needs a down step": "migrations/**", "Sign off every change": "$git status"}
     lines = [

@@ -134,3 +134,21 @@ def test_a_reader_gets_only_new_lines_until_the_file_is_rewritten(terminal, arq)
     path.unlink()
     assert look() == ([], True)
     assert look() == ([], False)
+
+
+def test_an_export_keeps_cues_but_not_for_an_agent(terminal, arq, tmp_path):
+    assert CUES[0] not in terminal.cli("export", env={"PI_SESSION_ID": "s"}).stdout
+    (export := tmp_path / "memory.json").write_text(terminal.cli("export").stdout)
+    terminal.set(agent_dir=tmp_path / "elsewhere")
+    terminal.json("import", export, "--dry-run")
+    assert not list(tmp_path.rglob("cues.jsonl"))
+    terminal.json("import", export, "--project")
+    assert shown(terminal, arq) == (CUES, TRIGGERS)
+
+
+def test_consolidation_drops_unused_lines_once_they_are_most_of_the_file(terminal, arq):
+    path = terminal.folder / "cues.jsonl"
+    kept = path.read_text()
+    path.write_text(lines(*({"id": f"{n:012x}", "digest": "0", "cues": ["gone"]} for n in range(300))) + kept)
+    terminal.json("consolidate", "--force")
+    assert path.read_text() == kept

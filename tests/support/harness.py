@@ -220,7 +220,7 @@ class Sandbox:
     """A home folder with one project, whose Pi knows only the scripted model.
 
     The extension is installed, and runs the Python of these tests. The helper model is off until a test
-    sets `env`, so that no background call takes a scripted reply.
+    sets `env`, so that no background call takes a scripted reply. So are its batches of cues.
     """
 
     def __init__(self, llm: MockLLM, home: Path):
@@ -242,6 +242,7 @@ class Sandbox:
             "PI_SKIP_VERSION_CHECK": "1",
             "PI_MEMORY_PYTHON": sys.executable,
             "PI_MEMORY_HELPER_MODEL": "off",
+            "PI_MEMORY_WRITE_CUES": "0",
             "PI_MEMORY_PREFLIGHT_BUDGET_MS": "1500",
             "PI_MEMORY_IDLE_MINUTES": "3",
         }

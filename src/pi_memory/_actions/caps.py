@@ -1,7 +1,10 @@
 """Render a caller's cap, and keep the copies in local/caps/ that the extension falls back on."""
 
+from collections import Counter
+
 import msgspec
 
+from pi_memory._entries.model import SECTIONS, Section
 from pi_memory._recall.cap import Cap
 from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
@@ -27,6 +30,25 @@ def render_cap(services: Services, caller: Caller) -> Cap:
     cap = services.caps.render(caller.scopes, chars // _SUBAGENT_SHARE if caller.subagent else chars)
     return msgspec.structs.replace(
         cap, missed=bool(services.store.problems(caller.scopes)), scope=caller.scope
+    )
+
+
+def describe_full_cap(services: Services, caller: Caller) -> str:
+    """Which entries a session's cap has no room for, and the cure. Empty if it holds them all, or is off."""
+    if not (chars := caller.settings.cap_chars):
+        return ""
+    store = services.store
+    held = store.lookup(render_cap(services, caller).seen, caller.scopes).values()
+    counts = sum(map(store.count_open, caller.scopes), Counter[Section]())
+    if not (left_out := counts - Counter(entry.section for entry in held)):
+        return ""
+    sections = ", ".join(
+        f"{left_out[section]:,} of the {section}" for section in SECTIONS if left_out[section]
+    )
+    return (
+        f"The cap is full: a session starts with {len(held):,} of {counts.total():,} entries. It leaves out "
+        f"{sections}, which recall still finds. `pi-memory context` shows it. To make room, forget what is "
+        f"outdated, or raise PI_MEMORY_CAP_CHARS from {chars:,}."
     )
 
 

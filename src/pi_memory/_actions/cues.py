@@ -11,6 +11,7 @@ from pi_memory._entries import cue_gate
 from pi_memory._entries.cues import Cues
 from pi_memory._entries.model import Entry
 from pi_memory._errors import PiMemoryError
+from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 
 
@@ -48,9 +49,28 @@ def set_cues(services: Services, caller: Caller, json_lines: Iterable[bytes]) ->
             new[entry] = Cues(
                 kept.cues if each.cues is None else each.cues,
                 kept.triggers if each.triggers is None else each.triggers,
+                by_user=True,
             )
         store.cues.put(new)
     return len(new)
+
+
+def cues_as_json(cues: Cues | None) -> dict[str, object]:
+    """The fields that an entry gains in an export; none if it has no cues on record."""
+    if not cues:
+        return {}
+    return {"cues": list(map(mask, cues.cues)), "triggers": list(map(mask, cues.triggers))}
+
+
+def cues_from_json(row: object) -> Cues | None:
+    """The cues of an exported entry, through the gate. Raises `PiMemoryError` if they are malformed."""
+    try:
+        given = msgspec.convert(row, EntryCues)
+    except msgspec.ValidationError as error:
+        raise PiMemoryError(f"{error}.") from None
+    if given.cues is None and given.triggers is None:
+        return None
+    return cue_gate.clean(given.cues or (), given.triggers or ())
 
 
 def _read(json_lines: Iterable[bytes]) -> Iterator[tuple[int, EntryCues]]:

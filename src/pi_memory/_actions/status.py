@@ -7,6 +7,7 @@ import msgspec
 
 from pi_memory import _sync
 from pi_memory._actions import adopt, auto_sync, review
+from pi_memory._actions.caps import describe_full_cap
 from pi_memory._actions.notices import embedder_mismatch
 from pi_memory._actions.switch import why_off
 from pi_memory._entries.scope import MAIN
@@ -73,7 +74,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     """The background jobs whose last run failed. Each is among the problems too."""
     problems: list[str]
     notes: list[str]
-    """Lines of the Markdown that are no entries, such as prose, and what an edit by hand has removed."""
+    """Lines of the Markdown that are no entries, what an edit by hand has removed, and a full cap."""
 
 
 def status(services: Services, caller: Caller) -> Status:
@@ -104,7 +105,7 @@ def status(services: Services, caller: Caller) -> Status:
             problems.append(str(spend.LimitReached()))
     notes = store.notes(caller.scopes)
     with _noting_error(problems):
-        notes += filter(None, [store.hand_edits.latest()])
+        notes += filter(None, [store.hand_edits.latest(), describe_full_cap(services, caller)])
     problems += [failure.sentence for failure in failed_jobs]
     if (sync := _sync.state(folder)) and sync.last_error:
         if sync.offline:

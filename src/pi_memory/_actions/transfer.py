@@ -9,10 +9,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from pi_memory._actions.cues import cues_as_json, cues_from_json
 from pi_memory._actions.entries import parse_scope, parse_section, visible_scopes
 from pi_memory._actions.import_files import import_files
 from pi_memory._actions.import_step import Imported, Incoming, add_entries
 from pi_memory._entries import markdown, splicing
+from pi_memory._entries.cues import Cues
 from pi_memory._entries.history import snapshot
 from pi_memory._entries.model import Entry
 from pi_memory._entries.outline import label
@@ -46,11 +48,13 @@ def as_json(entry: Entry) -> dict[str, Any]:
 def export(services: Services, caller: Caller, scope: str | None = None) -> dict[str, Any]:
     """Every project's entries and topics, or only those of the scope "project" or "global".
 
-    A model gets only what it sees from here.
+    A model gets only what it sees from here, and no cues.
     """
     scopes = _scopes_to_export(services, caller, scope)
     projects = {id_: about for id_, about in services.projects.known().items() if id_ in scopes}
-    entries = [as_json(entry) for entry in services.store.entries(scopes)]
+    stored = services.store.entries(scopes)
+    cues = services.store.cues.of(stored) if caller.is_user else {}
+    entries = [as_json(entry) | cues_as_json(cues.get(entry)) for entry in stored]
     topics = [
         topic.as_dict()
         for topic in services.ledger.topics().values()
@@ -164,7 +168,7 @@ def _import_export(
             f"{path} is {data.format[:40]!r} version {data.version}. Update pi-memory to read it."
         )
     caller.require_user("import an export")
-    report, incoming = Imported(), []
+    report, incoming, cues = Imported(), [], dict[Entry, Cues]()
     for number, row in enumerate(data.entries, 1):
         try:
             entry = _exported_entry(row, data)
@@ -176,6 +180,11 @@ def _import_export(
             # A typed bullet's id comes of its scope, so in another it needs a comment.
             entry = replace(entry, project_id=target, typed=False, user=entry.protected)
         incoming.append(Incoming(f"{path.name}, entry {number}", entry))
+        try:
+            if found := cues_from_json(row):
+                cues[entry] = found
+        except PiMemoryError as error:
+            report.warnings.append(f"{path.name}, entry {number}: its cues were left out. {error}")
     services.flush_topics()
     with services.store.history.one_step():
         for id_, about in ({} if dry_run or (scope and not data.topics) else data.projects).items():
@@ -188,6 +197,7 @@ def _import_export(
         report.repeats += sum(each.entry.id in live for each in incoming)
         new = [each for each in incoming if each.entry.id not in live and each.entry.id not in purged]
         add_entries(services, caller, path.name, new, report, dry_run=dry_run, trusted=True)
+        services.store.add_cues({} if dry_run else cues)
         topics = import_topics(services.ledger, caller.actor, data.topics, dry_run=dry_run)
     elsewhere = sum(live.get(e.entry.id, e.entry).project_id != e.entry.project_id for e in incoming)
     if scope and elsewhere:

@@ -1,7 +1,8 @@
-"""The verbs that no turn waits for: drain, consolidate, sync, and having the system run them daily."""
+"""The verbs that no turn waits for: drain, consolidate, write cues, sync, and scheduling them daily."""
 
+import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
@@ -17,9 +18,10 @@ from pi_memory._entries.leftovers import clear_leftovers
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._learning import due
 from pi_memory._learning.consolidate import Consolidator
+from pi_memory._learning.cues import CueWriter
 from pi_memory._learning.drain import Drain
 from pi_memory._learning.queue import Queue
-from pi_memory._learning.report import Consolidation, LearningReport, RunOptions
+from pi_memory._learning.report import Consolidation, CueReport, LearningReport, RunOptions
 from pi_memory._services import Caller, Services
 from pi_memory._workspace import files, installation
 
@@ -32,6 +34,7 @@ class Maintenance(msgspec.Struct):
 
     consolidate: Consolidation | None = None
     drain: LearningReport | None = None
+    cues: CueReport | None = None
     sync: _sync.SyncReport | None = None
     failures: list[str] = []
 
@@ -63,6 +66,13 @@ def consolidate(services: Services, caller: Caller, options: RunOptions) -> Cons
     return report
 
 
+def write_cues(
+    services: Services, caller: Caller, options: RunOptions, scopes: Sequence[str] | None = None
+) -> CueReport:
+    """Have the helper model write the cues that these scopes, or all, lack. Raises `files.Busy`."""
+    return CueWriter(services, caller, options).run(scopes or services.store.scopes())
+
+
 def sync(
     services: Services,
     caller: Caller,
@@ -88,12 +98,14 @@ def sync(
 
 
 def maintenance(services: Services, caller: Caller, options: RunOptions) -> Maintenance:
-    """Drain, consolidate, and sync if that is set up. One that fails does not keep the next from running."""
+    """Drain, consolidate, write cues, and sync if that is set up. One that fails does not stop the next."""
     jobs: dict[str, Callable[[], Any]] = {
         # The drain comes first, or what it learns would give the next run work with nothing new.
         "drain": partial(drain, services, caller, options),
         "consolidate": partial(consolidate, services, caller, options),
     }
+    if not options.dry_run:
+        jobs["cues"] = partial(write_cues, services, caller, dataclasses.replace(options, force=False))
     if _sync.is_set_up(services.folder) and not options.dry_run:
         jobs["sync"] = partial(sync, services, caller)
     done = Maintenance()
@@ -119,6 +131,7 @@ def run_what_is_due(services: Services, caller: Caller, options: RunOptions) -> 
             try_catch_up(services, lambda: options.stopped)
         if not options.stopped and not due.why_not_due(services, options):
             consolidate(services, caller, options)
+        write_cues(services, caller, options)
 
 
 def seconds_until_drain(services: Services) -> float | None:

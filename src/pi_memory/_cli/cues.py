@@ -4,8 +4,11 @@ import os
 
 import click
 
-from pi_memory._actions import cues
-from pi_memory._cli.base import Invocation, as_path, cli, pass_run
+from pi_memory._actions import cues, upkeep
+from pi_memory._cli.base import Invocation, as_path, cli, fail_on, pass_run
+from pi_memory._learning.report import RunOptions
+from pi_memory._wording import reports
+from pi_memory._wording.entries import count
 
 
 @cli.command("cues")
@@ -13,15 +16,22 @@ from pi_memory._cli.base import Invocation, as_path, cli, pass_run
 @click.option(
     "--set", "path", metavar="FILE", callback=as_path, help="Set them from JSON lines; `-` is standard input."
 )
+@click.option("--write", is_flag=True, help="Have the helper model write those that are missing here, now.")
 @pass_run
-def cues_command(run: Invocation, entry_id: str | None, path: str | None) -> None:
+def cues_command(run: Invocation, entry_id: str | None, path: str | None, write: bool) -> None:
     """Show the prompts, paths and commands that bring an entry up."""
-    if path and not entry_id:
+    if [bool(entry_id), bool(path), write].count(True) != 1:
+        raise click.UsageError("Give an entry's id, or --set FILE, or --write.")
+    if entry_id:
+        found = cues.show_cues(run.services, run.caller, entry_id)
+        lines = [f"Cue: {cue}" for cue in found.cues or ()] + [f"Trigger: {t}" for t in found.triggers or ()]
+        run.show(found, "\n".join(lines) or "It has no cues or triggers.")
+    elif path:
         with click.open_file(os.path.expanduser(path), "rb") as file:
-            count = cues.set_cues(run.services, run.caller, file)
-        return run.show(count, f"Set the cues of {count:,} {'entry' if count == 1 else 'entries'}.")
-    if path or not entry_id:
-        raise click.UsageError("Give an entry's id, or --set FILE.")
-    found = cues.show_cues(run.services, run.caller, entry_id)
-    lines = [f"Cue: {cue}" for cue in found.cues or ()] + [f"Trigger: {t}" for t in found.triggers or ()]
-    return run.show(found, "\n".join(lines) or "It has no cues or triggers.")
+            number = cues.set_cues(run.services, run.caller, file)
+        run.show(number, f"Set the cues of {count(number, 'entry', 'entries')}.")
+    else:
+        options = RunOptions(force=True, progress=run.progress)
+        report = upkeep.write_cues(run.services, run.caller, options, run.caller.scopes)
+        run.show(report, reports.cues(report))
+        fail_on(report.failures)

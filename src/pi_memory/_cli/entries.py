@@ -36,7 +36,8 @@ def _scope(everywhere: bool, here: bool) -> str | None:
     return "global" if everywhere else "project" if here else None
 
 
-def _text(given: str) -> str:
+def text_argument(given: str) -> str:
+    """The text itself or, for `-`, standard input."""
     if given != "-":
         return given
     return sys.stdin.buffer.read(MAX_FRAME_BYTES).decode("utf-8-sig", errors="surrogateescape")
@@ -61,7 +62,7 @@ def remember_command(
     """Save a fact; `-` reads it from standard input."""
     scope = _scope(everywhere, here)
     outcome = entries.remember(
-        run.services, run.caller, _text(text), section=section, scope=scope, replaces=replaces
+        run.services, run.caller, text_argument(text), section=section, scope=scope, replaces=replaces
     )
     _show(run, outcome)
 
@@ -87,7 +88,7 @@ def edit_command(
     scope = _scope(everywhere, here)
     if (text, section, scope, done) == (None,) * 4:
         raise click.UsageError("Give a new text, or an option that says what to change.")
-    new = text and _text(text)
+    new = text and text_argument(text)
     _show(run, entries.edit(run.services, run.caller, entry_id, new, section=section, scope=scope, done=done))
 
 
@@ -139,7 +140,7 @@ def _show_matches(run: Invocation, query: str, limit: int | None, min_relevance:
 @pass_run
 def recall_command(run: Invocation, prompt: tuple[str, ...], limit: int | None) -> None:
     """Show what passes the relevance threshold for a prompt."""
-    _show_matches(run, _text(" ".join(prompt)), limit, None)
+    _show_matches(run, text_argument(" ".join(prompt)), limit, None)
 
 
 @cli.command()
@@ -148,7 +149,7 @@ def recall_command(run: Invocation, prompt: tuple[str, ...], limit: int | None) 
 @pass_run
 def search_command(run: Invocation, query: tuple[str, ...], limit: int) -> None:
     """Show the nearest entries, without the threshold."""
-    _show_matches(run, _text(" ".join(query)), limit, 0)
+    _show_matches(run, text_argument(" ".join(query)), limit, 0)
 
 
 @cli.command()
@@ -156,7 +157,7 @@ def search_command(run: Invocation, query: tuple[str, ...], limit: int) -> None:
 @pass_run
 def why_command(run: Invocation, prompt: tuple[str, ...]) -> None:
     """Explain this project's last turn, or a trial prompt."""
-    turn = why.why(run.services, run.caller, _text(" ".join(prompt)) if prompt else None, wait=True)
+    turn = why.why(run.services, run.caller, text_argument(" ".join(prompt)) if prompt else None, wait=True)
     run.show(turn, reports.trace(turn))
 
 

@@ -52,11 +52,12 @@ cli.add_command(drain_command, "drain-shutdown-queue")
 @dry_run_option
 @pass_run
 def maintenance_command(run: Invocation, force: bool, cron: bool, dry_run: bool) -> None:
-    """Drain, consolidate, and sync if that is set up."""
+    """Drain, consolidate, write cues, and sync if that is set up."""
     done = upkeep.maintenance(run.services, run.caller, _options(run, force, cron, dry_run))
     parts = [
         reports.drain(done.drain, dry_run) if done.drain else "",
         reports.consolidation(done.consolidate, dry_run) if done.consolidate else "",
+        reports.cues(done.cues) if done.cues and (done.cues.written or done.cues.notes) else "",
         reports.sync(done.sync) if done.sync else "",
     ]
     run.show(done, "\n".join(filter(None, parts)))

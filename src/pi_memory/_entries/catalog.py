@@ -23,7 +23,7 @@ class OpenEntries(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A file's entries of one section that are not ticked off, either the user's or the others."""
 
     section: Section
-    user: bool
+    own: bool
     count: int
     newest: str
     """The latest timestamp among them."""
@@ -52,7 +52,7 @@ def summarise(document: Document, entries: Sequence[Entry]) -> FileSummary:
     times: dict[tuple[Section, bool], list[str]] = {}
     for entry in entries:
         if not entry.done:
-            times.setdefault((entry.section, entry.user), []).append(entry.timestamp)
+            times.setdefault((entry.section, entry.protected), []).append(entry.timestamp)
     content = "\0".join(
         f"{e.id} {e.section} {e.user} {e.typed} {e.done} {e.timestamp} {e.context}\0{e.text}" for e in entries
     )

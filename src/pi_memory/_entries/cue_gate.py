@@ -34,10 +34,12 @@ def clean_from_model(cues: Iterable[str], triggers: Iterable[str]) -> Cues:
         for text in texts:
             try:
                 refuse_tool_call_tags(text)
-                if not suspicion(checked := check(text)) and checked.strip("*/."):
+                if not suspicion(checked := check(text)) and checked.strip("*/.…"):
                     good.append(checked)
             except PiMemoryError:
                 continue
+    # By `*.py` a model means every such file, as .gitignore would.
+    good_triggers = [f"**/{t}" if t.startswith("*.") and "/" not in t else t for t in good_triggers]
     return Cues(_distinct(good_cues)[:_MODEL_CUES], _distinct(good_triggers)[:_MODEL_TRIGGERS])
 
 

@@ -25,6 +25,8 @@ FILE_NAME = "cues.jsonl"
 _MOST_SEARCHED = 24
 """For more entries than this, parsing the file is quicker than searching it for each."""
 _TAIL_BYTES = 4096
+_SPARE_LINES = 200
+"""So many unused lines always stay, for an undo."""
 
 CueKey = tuple[str, str]
 """An entry's id, and the digest of its wording."""
@@ -36,15 +38,17 @@ class Cues(msgspec.Struct, frozen=True, gc=False):
     cues: tuple[str, ...] = ()
     triggers: tuple[str, ...] = ()
     """Each a glob relative to the repository's root, or `$` and a command's first words."""
+    by_user: bool = False
 
 
-class CueLine(msgspec.Struct, frozen=True, gc=False):
+class CueLine(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """One line of the file."""
 
     id: str
     digest: str
     cues: tuple[str, ...] = ()
     triggers: tuple[str, ...] = ()
+    by_user: bool = False
 
     @property
     def key(self) -> CueKey:
@@ -127,14 +131,14 @@ class CueFiles:
             few = len(wanted) <= _MOST_SEARCHED
             for line in self._lines_naming(scope, {id_ for id_, _ in wanted}) if few else self._lines(scope):
                 if line.key in wanted:
-                    found[wanted[line.key]] = Cues(line.cues, line.triggers)
+                    found[wanted[line.key]] = Cues(line.cues, line.triggers, line.by_user)
         return found
 
     def put(self, cues: Mapping[Entry, Cues]) -> None:
         """Store cues that have passed `cue_gate`, in place of any that these entries had."""
         by_scope: defaultdict[str, list[CueLine]] = defaultdict(list)
         for entry, each in cues.items():
-            by_scope[entry.project_id].append(CueLine(*key_of(entry), each.cues, each.triggers))
+            by_scope[entry.project_id].append(CueLine(*key_of(entry), each.cues, each.triggers, each.by_user))
         for scope, lines in by_scope.items():
             with self._folder.lock():
                 files.append_lines(self.path(scope), encode(lines))
@@ -151,10 +155,10 @@ class CueFiles:
                     self._rewrite(scope, lambda line: line.id not in ids)
 
     def tidy(self, scope: str, live: Iterable[Entry]) -> None:
-        """Drop the lines that no live entry uses, once they are most of the file. Hold the write lock."""
+        """Drop the lines that no live entry uses, once they are most of a long file. Hold the write lock."""
         keys = set(map(key_of, live))
         found = [line.key for line in self._lines(scope)]
-        if len(found) > 2 * len(keys.intersection(found)):
+        if len(found) > 2 * len(keys.intersection(found)) + _SPARE_LINES:
             self._rewrite(scope, lambda line: line.key in keys)
 
     def _rewrite(self, scope: str, keep: Callable[[CueLine], bool]) -> None:

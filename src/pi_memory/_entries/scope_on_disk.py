@@ -106,7 +106,7 @@ class ScopeOnDisk(ScopeFiles):
             self._need_holders(map(text_key, [text]))
             return sorted(self.by_caseless_key.get(caseless_key(text), ()), key=file_name)
 
-    def newest_first(self, section: Section, user: bool) -> Iterator[Entry]:
+    def newest_first(self, section: Section, own: bool) -> Iterator[Entry]:
         """The open entries of a section, the user's or the others. A file is parsed when its turn comes.
 
         Among entries of one time, or none, the earlier file comes first, and in it the one further down.
@@ -115,7 +115,7 @@ class ScopeOnDisk(ScopeFiles):
             (kind.newest, -place, name)
             for place, (name, summary) in enumerate(self.summaries.items())
             for kind in summary.open_entries
-            if kind.section == section and kind.user == user
+            if kind.section == section and kind.own == own
         ]
         waiting.sort()
         ready: list[tuple[tuple[str, int, int], Entry]] = []
@@ -128,7 +128,7 @@ class ScopeOnDisk(ScopeFiles):
                 found = sorted(
                     ((entry.timestamp, place, line), entry)
                     for line, entry in enumerate(entries)
-                    if entry.section == section and entry.user == user and not entry.done
+                    if entry.section == section and entry.protected == own and not entry.done
                 )
                 ready = list(heapq.merge(ready, found))
             else:

@@ -12,7 +12,7 @@ import msgspec
 
 from pi_memory._entries import gate, history_files, rewrite
 from pi_memory._entries.catalog import Catalog
-from pi_memory._entries.cues import CueFiles
+from pi_memory._entries.cues import CueFiles, Cues, key_of
 from pi_memory._entries.hand_edits import HandEdits, entry_count
 from pi_memory._entries.history import (
     HAND,
@@ -305,10 +305,10 @@ class Store:
         purged = self._scopes[scope].lookup(self._purged_in(scope).ids).values()
         return counts - Counter(entry.section for entry in purged if not entry.done)
 
-    def newest_first(self, scope: str, section: Section, *, user: bool) -> Iterator[Entry]:
-        """A section's open entries that are marked `[user]`, or the others. It costs only what is taken."""
+    def newest_first(self, scope: str, section: Section, *, own: bool) -> Iterator[Entry]:
+        """A section's open entries that are the user's own, or the others. It costs only what is taken."""
         purged = self._purged_in(scope).ids
-        return (entry for entry in self._scopes[scope].newest_first(section, user) if entry.id not in purged)
+        return (entry for entry in self._scopes[scope].newest_first(section, own) if entry.id not in purged)
 
     def lookup(self, ids: Iterable[str], scopes: Iterable[str]) -> dict[str, Entry]:
         """The live entries that have exactly these ids, by id."""
@@ -318,6 +318,21 @@ class Store:
             purged = self._purged_in(scope).ids if here else ()
             found |= {id_: entry for id_, entry in here.items() if id_ not in purged}
         return found
+
+    def add_cues(self, cues: Mapping[Entry, Cues]) -> int:
+        """Store cues for those entries that have none, and are still live and so worded. Returns how many.
+
+        A model takes time to answer: meanwhile an entry may have been purged, or given cues by the user.
+        """
+        if not cues:
+            return 0
+        with self.folder.lock():
+            by_key = {key_of(entry): each for entry, each in cues.items()}
+            found = self.lookup((id_ for id_, _ in by_key), {entry.project_id for entry in cues})
+            live = {entry: by_key[key] for entry in found.values() if (key := key_of(entry)) in by_key}
+            known = self.cues.of(live)
+            self.cues.put({entry: each for entry, each in live.items() if entry not in known})
+        return len(live) - len(known)
 
     def with_same_comment(self, entry: Entry) -> list[Entry]:
         """The other entries whose comment gives the same id as this one's, because a line was copied."""

@@ -1,6 +1,5 @@
 """Consolidation: ask a model about similar entries with no lock held, then change the files in one step."""
 
-import dataclasses
 import difflib
 import shutil
 import tempfile
@@ -13,11 +12,11 @@ from pi_memory._entries.model import Entry
 from pi_memory._entries.review import Review
 from pi_memory._entries.store import Store
 from pi_memory._errors import HelperError, describe
-from pi_memory._learning import due, operations, prompts, sessions, tidy
+from pi_memory._learning import due, operations, prompts, tidy
 from pi_memory._learning.intake import ALIKE, complete_index
 from pi_memory._learning.operations import Group, Operation
 from pi_memory._learning.report import Consolidation, RunOptions
-from pi_memory._learning.routing import KeyMissing, caller_for_job
+from pi_memory._learning.routing import KeyMissing, caller_for_scope
 from pi_memory._llm import estimate_tokens
 from pi_memory._llm.helper import Helper
 from pi_memory._llm.spend import LimitReached
@@ -66,6 +65,8 @@ class Consolidator:
             counts, diff = self._apply_to_copy(scopes, stale)
         else:
             with self._folder.lock():
+                for scope in scopes:
+                    store.cues.tidy(scope, store.entries([scope]))
                 overtaken = store.entries(store.scopes()) != before
                 counts = self._apply(store, self._services.review, scopes, stale)
                 due.record_end(self._services, unfinished=self._unfinished, overtaken=overtaken)
@@ -92,7 +93,7 @@ class Consolidator:
             e.id: e for e in entries if not (e.id in going or e.done or len(e.text) > MAX_GROUPED_CHARS)
         }
         try:
-            caller = self._caller_for(scope)
+            caller = caller_for_scope(self._services, self._starter, scope, self._options)
         except KeyMissing as error:
             self._notes.append(str(error))  # no failure: the project's next session brings the key
             return
@@ -120,19 +121,6 @@ class Consolidator:
             self._operations[scope] = found, caller.settings
         else:
             self._notes.append(f"Refused: {helper.label} would have dropped too much of {name}.")
-
-    def _caller_for(self, scope: str) -> Caller:
-        """Unless forced it gets half of the daily limits, so that a backlog cannot starve the other jobs."""
-        latest = sessions.latest_session(self._services, scope)
-        caller = caller_for_job(self._services, self._starter, latest, self._options)
-        if self._options.force:
-            return caller
-        halved = dataclasses.replace(
-            caller.settings,
-            helper_daily_calls=(caller.settings.helper_daily_calls + 1) // 2,
-            helper_daily_tokens=(caller.settings.helper_daily_tokens + 1) // 2,
-        )
-        return dataclasses.replace(caller, settings=halved)
 
     def _ask(self, helper: Helper, groups: Sequence[Group]) -> list[Operation]:
         """The valid operations for these groups. An unusable answer would recur, so it is not retried."""

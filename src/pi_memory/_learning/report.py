@@ -60,6 +60,16 @@ class Consolidation(msgspec.Struct, frozen=True, kw_only=True):
     """In a dry run, what would change."""
 
 
+class CueReport(msgspec.Struct, frozen=True, kw_only=True):
+    """What one run of writing cues did."""
+
+    written: int = 0
+    """Entries that got their cues."""
+    failures: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Why entries still wait."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
     """How a drain or a consolidation was started, and how its starter follows or stops it."""

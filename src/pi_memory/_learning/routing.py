@@ -10,6 +10,7 @@ from pi_memory._entries.model import Actor
 from pi_memory._errors import PiMemoryError
 from pi_memory._learning.queue import Queued
 from pi_memory._learning.report import RunOptions
+from pi_memory._learning.sessions import latest_session
 from pi_memory._llm.route import Route, route_of, with_route
 from pi_memory._services import Caller, Services
 from pi_memory._workspace.settings import Settings
@@ -65,6 +66,22 @@ def _learn_failures(session: Queued, starter: Settings, options: RunOptions) -> 
     if chosen - {"session", "1"}:
         return "0"
     return "1" if "1" in chosen else "session"
+
+
+def caller_for_scope(services: Services, starter: Caller, scope: str, options: RunOptions) -> Caller:
+    """The caller that a job on a scope's entries runs as: that of its latest session. Raises `KeyMissing`.
+
+    Unless forced it gets half of the daily limits, so that a backlog cannot starve the other jobs.
+    """
+    caller = caller_for_job(services, starter, latest_session(services, scope), options)
+    if options.force:
+        return caller
+    halved = dataclasses.replace(
+        caller.settings,
+        helper_daily_calls=(caller.settings.helper_daily_calls + 1) // 2,
+        helper_daily_tokens=(caller.settings.helper_daily_tokens + 1) // 2,
+    )
+    return dataclasses.replace(caller, settings=halved)
 
 
 def _route(session: Queued, starter: Settings, options: RunOptions) -> Route:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pi_memory._entries import cues
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
 from pi_memory._safety.terminal import printable
@@ -102,7 +103,7 @@ class SyncRepo:
         if not exclude.exists():
             files.write(self._path / _OWNER_FILE, "This repo is run by `pi-memory sync`.\n")
             self._run("init", "--quiet", "--template=")
-            shown = ("projects/", "history/", "MEMORY.md", "auto-*.md", tree.LEDGER)
+            shown = ("projects/", "history/", "MEMORY.md", "auto-*.md", tree.LEDGER, cues.FILE_NAME)
             files.write(exclude, "/*\n" + "".join(f"!/{name}\n" for name in shown))
 
     def fetch(self) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from pi_memory._entries.model import Entry
 from pi_memory._entries.purged import Purges
 from pi_memory._entries.seen import snapshots
 from pi_memory._entries.store import Store
-from pi_memory._sync import entries, history, layout, topics, tree
+from pi_memory._sync import cues, entries, history, layout, topics, tree
 from pi_memory._sync.scopes import ScopeReader, ScopeVersion
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import LEDGER, Tree
@@ -40,7 +40,7 @@ class MergeResult(NamedTuple):
 
 
 def merge(store: Store, sides: Sides[Tree], restoring: Collection[str] = ()) -> MergeResult:
-    """Merge entries, topics, history and project files.
+    """Merge entries, topics, history, cues and project files.
 
     The sides may leave out history files that all three share. `restoring` names lost files whose entries are
     to come back. Raises `PiMemoryError` if a file of either side cannot be read.
@@ -86,10 +86,13 @@ def merge(store: Store, sides: Sides[Tree], restoring: Collection[str] = ()) -> 
         contents = Sides(*(side.get(path, b"") for side in sides))
         if tree.is_history(path):
             files[path] = history.merge_file(contents)
+        elif tree.is_cues(path):
+            files[path] = cues.merge_file(contents, purged | Purges(store.history).ids)
         elif tree.is_project_file(path):
             files[path] = _merge_project_file(contents, tree.scope_of(path) in used)
             if not files[path]:
                 del files[path]
+    files |= cues.after_moves(files, entries_of.ours, merged.live)
 
     result = _by_id(merged.live)
     received = _count_differences(_by_id(entries_of.ours), result) + _count_differences(rows.ours, ledger)

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from pi_memory._entries import cues
 from pi_memory._entries.seen import MarkdownFile
 from pi_memory._errors import PiMemoryError
 from pi_memory._workspace import files
@@ -20,6 +21,7 @@ _PROJECT = r"projects/\w[\w.-]{0,99}(?<!\.)/"
 _MARKDOWN = re.compile(rf'(?:{_PROJECT})?(?:MEMORY|auto-[^\x00-\x1f/\\:*?"<>|\ud800-\udfff]{{0,60}})\.md')
 _HISTORY = re.compile(r"history/\w{1,40}\.jsonl")
 _PROJECT_FILE = re.compile(_PROJECT + re.escape(PROJECT_FILE))
+_CUES = re.compile(f"(?:{_PROJECT})?{re.escape(cues.FILE_NAME)}")
 
 
 def is_markdown(path: str) -> bool:
@@ -37,9 +39,14 @@ def is_project_file(path: str) -> bool:
     return bool(_PROJECT_FILE.fullmatch(path))
 
 
+def is_cues(path: str) -> bool:
+    """Whether the path is a scope's file of cues."""
+    return bool(_CUES.fullmatch(path))
+
+
 def is_synced(path: str) -> bool:
     """Whether a file of this path is sent and received. All other paths are ignored on both sides."""
-    return path == LEDGER or is_markdown(path) or is_history(path) or is_project_file(path)
+    return path == LEDGER or is_markdown(path) or is_history(path) or is_project_file(path) or is_cues(path)
 
 
 def scope_of(path: str) -> str:

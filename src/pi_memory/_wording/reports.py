@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from pi_memory._actions.import_step import Imported
 from pi_memory._actions.why import Trace, TracedHit
-from pi_memory._learning.report import Consolidation, LearningReport
+from pi_memory._learning.report import Consolidation, CueReport, LearningReport
 from pi_memory._wording.entries import count, listing, local_time
 
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ def status(state: "Status") -> list[str]:
         "CLI": state.command,
     }
     return [f"{name + ':':<15}{value}" for name, value in rows.items()]
+
+
+def cues(report: CueReport) -> str:
+    """How many entries got their cues, and why others wait."""
+    return "\n".join([f"Wrote the cues of {count(report.written, 'entry', 'entries')}.", *report.notes])
 
 
 def summary(state: "Status") -> str:

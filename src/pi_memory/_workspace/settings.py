@@ -87,6 +87,7 @@ class Settings:
         "1",
         "0",
     )
+    write_cues: bool = _trusted(True, "The helper writes cues, in the background, for entries that lack them")
     ollama_llm_model: str = _trusted("", "An Ollama model as the helper")
     ollama_llm_base_url: str = _trusted("", "Its server; empty: that of the ollama embedder")
     openai_compat_model: str = _trusted("", "A model on an OpenAI-compatible server as the helper")
