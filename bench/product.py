@@ -4,6 +4,7 @@ Every benchmark starts its sidecar here. Nothing is imported from pi_memory, so 
 need not be the one that holds this file.
 """
 
+import copy
 import json
 import os
 import subprocess
@@ -128,6 +129,14 @@ class Product:
         """Give entries their cues: each line has an `id`, `cues` and `triggers`."""
         given = "".join(json.dumps(line) + "\n" for line in lines)
         return self.python("-m", "pi_memory", "cues", "--set", "-", "--json", given=given)
+
+    def write_cues(self, cwd, url, model, key=""):
+        """Have a model on an OpenAI-compatible server write the cues that are missing from this folder."""
+        helper = {"helper_model": "", "http_timeout_ms": 600_000, "openai_compat_base_url": url}
+        helper |= {"openai_compat_model": model, "openai_compat_api_key": key}
+        writer = copy.copy(self)
+        writer.env = self.env | {f"PI_MEMORY_{name.upper()}": str(value) for name, value in helper.items()}
+        return writer.cli("cues", "--write", cwd=cwd)
 
     @contextmanager
     def sidecar(self, *, warm=True):

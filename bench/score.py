@@ -9,11 +9,13 @@ The set's content tells which kind it is. docs/benchmarks.md defines the sets an
 import argparse
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from product import LONGEST_BUDGET_MS, THIS_CHECKOUT, BenchmarkError, scratch_product
+from scoring.cues import write_from_files, write_with_helper
 from scoring.recall import score_recall
 from scoring.sets import RecallSet, read_set
 from scoring.topics import score_topics
@@ -27,15 +29,27 @@ def score(options):
     settings = {"embedder": options.embedder, "preflight_budget_ms": LONGEST_BUDGET_MS}
     with scratch_product(options.source, **settings) as product:
         if isinstance(labelled, RecallSet):
+            labelled = labelled.of_project(options.project) if options.project else labelled
             entries = [*labelled.memories, *unrelated_entries(options.unrelated)]
-            if options.no_cues:
+            write = cue_writer(product, labelled, options)
+            if options.no_cues or write:
                 entries = [replace(entry, cues=(), triggers=()) for entry in entries]
-            scores = score_recall(product, entries, labelled.queries)
+            scores = score_recall(product, entries, labelled.queries, write)
             return report | {"kind": "recall", "entries": len(entries)} | scores
-        if options.unrelated:
-            raise BenchmarkError(f"--unrelated is for recall sets, and {options.set} is a topic set.")
+        for flag in ("unrelated", "project", "helper", "cue_answers"):
+            if getattr(options, flag):
+                name = flag.replace("_", "-")
+                raise BenchmarkError(f"--{name} is for recall sets, and {options.set} is a topic set.")
         scores = score_topics(product, labelled.sessions)
         return report | {"kind": "topics", "sessions": len(labelled.sessions)} | scores
+
+
+def cue_writer(product, labelled, options):
+    """What has a helper write the stored entries' cues, in place of the set's. None if nobody is to."""
+    folders = [product.project_folder(name) for name in dict.fromkeys(q.project for q in labelled.queries)]
+    if options.cue_answers:
+        return partial(write_from_files, product, folders, options.cue_answers)
+    return options.helper and partial(write_with_helper, product, folders, *options.helper)
 
 
 def as_table(report):
@@ -56,6 +70,8 @@ def as_table(report):
     for row in rows:
         labels, figures = map(str.ljust, row[:2], widths), map(str.rjust, row[2:], widths[2:])
         lines.append("  ".join([*labels, *figures]))
+    if with_files := report.get("with files"):
+        lines.append("with files: " + ", ".join(f"{name} {as_cell(n)}" for name, n in with_files.items()))
     return "\n".join(lines)
 
 
@@ -73,7 +89,18 @@ def main():
     parser.add_argument(
         "--unrelated", type=int, default=0, metavar="N", help="also store N unrelated entries"
     )
-    parser.add_argument("--no-cues", action="store_true", help="leave out the set's cues and triggers")
+    parser.add_argument("--project", metavar="NAME", help="score one project of a recall set")
+    cues = parser.add_mutually_exclusive_group()
+    cues.add_argument("--no-cues", action="store_true", help="leave out the set's cues and triggers")
+    cues.add_argument(
+        "--helper", nargs=2, metavar=("URL", "MODEL"), help="have this OpenAI-compatible model write the cues"
+    )
+    cues.add_argument(
+        "--cue-answers",
+        type=Path,
+        metavar="FOLDER",
+        help="write the requests for cues to NNN.request.txt, and take the answers from NNN.answer.txt",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON value")
     options = parser.parse_args()
     try:

@@ -6,9 +6,10 @@ Another way of asking is one more function that returns a `Returned` for each qu
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
-from product import repeat_if_late
+from product import BenchmarkError, repeat_if_late
 from scoring.bm25 import Bm25
 
 TOP_K = 3
@@ -27,10 +28,14 @@ class Returned:
     """The entries that a session starts with; None for a contender that has no cap."""
 
 
-def score_recall(product, entries, queries):
-    """Return the scores overall, for each project and for each kind of query."""
+def score_recall(product, entries, queries, after_storing=None):
+    """Return the scores overall, for each project and for each kind of query, and those with files."""
     set_ids = store(product, entries)
+    if after_storing:
+        after_storing()
     with product.sidecar() as sidecar:
+        has_files = any(query.files for query in queries) and _has_tool_frame(sidecar)
+        with_files = {"with files": score_with_files(product, sidecar, set_ids, queries)} if has_files else {}
         returned = {
             "pi-memory": ask_product(product, sidecar, set_ids, queries),
             "BM25": ask_bm25(entries, queries),
@@ -50,7 +55,7 @@ def score_recall(product, entries, queries):
         "overall": scores_of(range(len(queries))),
         "projects": {project: scores_of(numbers) for project, numbers in by_project.items()},
         "kinds": {kind: scores_of(numbers) for kind, numbers in by_kind.items()},
-    }
+    } | with_files
 
 
 def store(product, entries):
@@ -87,6 +92,23 @@ def ask_product(product, sidecar, set_ids, queries):
     ]
 
 
+def score_with_files(product, sidecar, set_ids, queries):
+    """Play each query as a session without a cap: its prompt, then one tool call for each of its files."""
+
+    def play(number, query, attempt):
+        frame = {"session": f"task-{number}-{attempt}", "cwd": str(product.project_folder(query.project))}
+        replies = [sidecar.ask_in_time("preflight", **frame, prompt=query.text)]
+        replies += [sidecar.ask_in_time("tool", **frame, paths=[path]) for path in query.files]
+        return [set_ids[id_] for reply in replies for id_ in reply["marks"].get("seen", ())]
+
+    pairs = [(query, repeat_if_late(partial(play, number, query))) for number, query in enumerate(queries)]
+    return {
+        "hit": _mean(_holds_answer(query, given) for query, given in pairs if query.relevant),
+        "entries a task": _mean(len(given) for _, given in pairs),
+        "precision": _mean(bool(ids & (q.relevant | q.acceptable)) for q, given in pairs for ids in given),
+    }
+
+
 def ask_bm25(entries, queries):
     """BM25 sees the entries that the product sees. It has no threshold, so gated is the same as ungated."""
     rankers = {
@@ -112,6 +134,15 @@ def count_scores(pairs):
         "in context": _mean(_holds_answer(q, r.gated + r.cap) for q, r in answerable if r.cap is not None),
         "ungated hit@3": _mean(_holds_answer(q, r.ungated[:TOP_K]) for q, r in answerable),
     }
+
+
+def _has_tool_frame(sidecar):
+    """The first release knows `tool` only as a call of its own tools, and refuses one without a name."""
+    try:
+        sidecar.ask("tool", paths=[])
+    except BenchmarkError:
+        return False
+    return True
 
 
 def _holds_answer(query, entries):

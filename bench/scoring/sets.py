@@ -50,6 +50,13 @@ class RecallSet(msgspec.Struct, frozen=True):
         if unknown := labelled.difference(ids):
             raise ValueError(f"a query names the entry {min(unknown)!r}, which is not among `memories`")
 
+    def of_project(self, project):
+        """The set with only one project's queries, and the entries that they see."""
+        if not (queries := [query for query in self.queries if query.project == project]):
+            names = ", ".join(sorted({query.project for query in self.queries}))
+            raise BenchmarkError(f"The set has no project {project!r}. It has {names}.")
+        return RecallSet([entry for entry in self.memories if entry.project in (None, project)], queries)
+
 
 class LabelledTurn(msgspec.Struct, frozen=True):
     """A prompt and its reply. Turns of one project with the same `topic` are one piece of work."""

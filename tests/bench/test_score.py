@@ -1,6 +1,7 @@
 """bench/score.py, on small sets whose scores are worked out by hand, and on the shipped sets."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -68,6 +69,25 @@ def test_recall_scores_are_those_worked_out_by_hand(score):
         assert (projects["farm/north"]["hit@3"], projects["farm/north"]["silence"]) == (1, None)
         kinds = {name: scores[contender]["hit@3"] for name, scores in report["kinds"].items()}
         assert kinds == {"direct": 1, "implicit": 0, "none": None}
+
+
+@pytest.mark.slow
+def test_files_are_scored_with_the_triggers_that_were_answered_in_files(bench, score, home):
+    task = query("shop", "thanks", ["rates"]) | {"files": ["a.txt", "fx/daily.py"]}
+    labelled = RECALL | {"queries": [task, query("farm/north", TABS, ["tabs"])]}
+    (home / "set.json").write_text(json.dumps(labelled))
+    flags = ["--embedder", "hash", "--project", "shop", "--cue-answers", home / "asked"]
+    assert "001.answer.txt" in bench("score.py", home / "set.json", *flags).stderr
+    requests = [path.read_text() for path in sorted((home / "asked").iterdir())]
+    assert len(requests) == 2 and PUMPS not in "".join(requests) and "thanks" not in "".join(requests)
+    for number, request in enumerate(requests, 1):
+        answers = [
+            json.dumps({"entry": n, "cues": ["qq"], "triggers": ["fx/**" if text == RATES else "*.txt"]})
+            for n, text in re.findall(r'<entry number="(\d+)">(.*)</entry>', request)
+            if text != VPN
+        ]
+        (home / "asked" / f"{number:03}.answer.txt").write_text("\n".join(answers))
+    assert score(labelled, *flags)["with files"] == {"hit": 1, "entries a task": 2, "precision": 1 / 2}
 
 
 @pytest.mark.slow

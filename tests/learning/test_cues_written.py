@@ -122,6 +122,48 @@ def test_what_happens_to_an_entry_during_the_call_stands(folder):
     assert stored == [["mine"], [f"about {plain.text}"]]
 
 
+ARQ = "Background work uses arq, not Celery."
+
+
+@pytest.mark.parametrize(
+    "below",
+    [
+        "  Cue: add a nightly job\n  Cue: 用什么队列\n  Trigger: workers/**\n  Trigger: $celery worker",
+        "Cue: add a nightly job\r\nCue: 用什么队列\r\n\r\nTriggers: `workers/**`, `$celery worker`",
+        '  - **Cue 1:** "add a nightly job"\n  - cue：用什么队列\n  - Trigger: workers/** | $celery worker',
+        "- Cues: add a nightly job | 用什么队列\n- Trigger: workers/**\n- Trigger: $celery worker",
+    ],
+    ids=["as asked", "unindented", "nested", "as bullets"],
+)
+def test_a_learned_fact_gets_its_cues_in_the_same_call(folder, below):
+    other = "Exports run nightly.\nTrigger: the cron job at two"
+    folder.queued_session("Use arq for background work, never Celery.", "Understood.")
+    folder.llm.default = (
+        f"## Memory Export\n### Conventions\n- {ARQ}\n{below}\n"
+        "- Exports run nightly.\n  Trigger: the cron job at two\n  Cue: none\n  Trigger: none\n"
+    )
+    assert folder.drain().learned == 2
+    [request] = folder.llm.requests
+    assert "Cue: " in json.dumps(request)
+    assert {entry.text: shown(folder, entry) for entry in folder.entries()} == {
+        ARQ: (["add a nightly job", "用什么队列"], ["workers/**", "$celery worker"]),
+        other: ([], []),
+    }
+
+
+def test_a_compactions_cues_are_saved_and_leave_the_summary(folder):
+    export = f"## Memory Export\n### Conventions\n- {ARQ}\n  Cue: add a nightly job\n"
+    with folder.sidecar() as sidecar:
+        assert "Cue: " in sidecar.ask("export_request")["request"]
+        split = sidecar.ask("split_summary", summary=f"## Goal\nShip.\n\n{export}")
+        sidecar.ask("ingest", compaction="c1", export=split["export"])
+    [entry] = folder.entries()
+    assert "nightly" not in split["summary"] and (entry.text, shown(folder, entry)[0]) == (
+        ARQ,
+        ["add a nightly job"],
+    )
+
+
 def test_a_project_that_is_off_is_not_sent(folder):
     folder.run("remember", "A private fact", "--project")
     folder.run("off")

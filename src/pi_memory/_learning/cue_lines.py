@@ -6,19 +6,21 @@ from pi_memory._entries import cue_gate
 from pi_memory._entries.cues import Cues
 
 _LINE = re.compile(
-    r"\s*(?:[-*+•]\s+)?[*_]{0,2}(?:(cues?|线索|提示语)|triggers?|触发器?|触发条件)"
+    r"\s*(?:[-*+•]\s+)?[*_]{0,2}(?:(cues?|线索)|triggers?|触发器?)"
     r" ?\d?[*_]{0,2} ?[:：](?:\*\*(?= ))?(.*)",
     re.I,
 )
 _BETWEEN_TRIGGERS = re.compile(r"[,;] | \| |[，、；]")
-_NOTHING = re.compile(r"\W*(?:none|n/a|无)?\W*", re.I)
+_TRIGGER = re.compile(r"\$.+|(?=\S*[./*]|[!-~]+$)\S+")
+_NOTHING = re.compile(r"\W*+(?:none|n/a|无)?\W*+", re.I)
 _QUOTES = ' `"“”'
 
 
 def is_cue_line(line: str) -> bool:
     """Whether a line gives a cue or triggers. "Trigger: the nightly job" is prose, and does not."""
-    match = _LINE.fullmatch(line)
-    return bool(match and (match[1] or all(t[0] == "$" or " " not in t for t in _triggers_in(match[2]))))
+    if not (match := _LINE.fullmatch(line)):
+        return False
+    return bool(match[1]) or all(_TRIGGER.fullmatch(trigger) for trigger in _triggers_in(match[2]))
 
 
 def split_cues(bullet: str) -> tuple[str, Cues | None]:

@@ -5,13 +5,15 @@ import re
 import msgspec
 
 from pi_memory._entries import markdown
+from pi_memory._entries.cues import Cues
 from pi_memory._entries.model import Entry, Scope, Section, section_named
 from pi_memory._errors import PiMemoryError
 from pi_memory._hosts.pi import SPLIT_TURN
 from pi_memory._learning import prompts
+from pi_memory._learning.cue_lines import is_cue_line, split_cues
 from pi_memory._llm import without_thinking
 
-EXPORT_REQUEST = prompts.load("compaction", "facts")
+EXPORT_REQUEST = prompts.load("compaction", "facts", "cue_lines", "cue_rules")
 
 _ADDED_BY_PI = (SPLIT_TURN, "<read-files>", "<modified-files>")
 _TITLE_CHARS = 100
@@ -62,6 +64,7 @@ class Fact(msgspec.Struct, frozen=True):
     """The ids of the todos that the model says are finished."""
     scope: Scope | None = None
     """Where the model says that a preference holds, if it says."""
+    cues: Cues | None = None
 
 
 def split_summary(summary: str) -> tuple[str, str]:
@@ -94,19 +97,22 @@ def _fact_in(bullet: Entry) -> Fact:
     """A bullet with its marks read and taken out. Its text is empty if there is nothing to keep."""
     replaces: list[str] = []
     closes: list[str] = []
+    text, cues = split_cues(_SCOPE_MARK.sub("", _ID_MARK.sub("", bullet.text)))
     for mark in _ID_MARK.finditer(bullet.text):
         named = closes if (mark[1] or mark[3]).lower() in _CLOSING else replaces
         named += _BETWEEN_IDS.sub(" ", mark[2] or mark[4]).split()
     scope: Scope | None = None
     if scope_mark := _SCOPE_MARK.search(bullet.text):
         scope = "project" if scope_mark[1] else "global"
-    text = _FORGED.sub("", _SCOPE_MARK.sub("", _ID_MARK.sub("", bullet.text))).strip()
+    text = _FORGED.sub("", text).strip()
     if bullet.done:  # another way to say that a todo is finished
         closes += replaces
     is_finished_work = bullet.done or (closes and bullet.section == "Todos")
     if is_finished_work or not any(map(str.isalnum, text)) or _says_nothing(text):
         return Fact(bullet.section, "", closes=tuple(dict.fromkeys(closes)))
-    return Fact(bullet.section, text, tuple(dict.fromkeys(replaces)), tuple(dict.fromkeys(closes)), scope)
+    return Fact(
+        bullet.section, text, tuple(dict.fromkeys(replaces)), tuple(dict.fromkeys(closes)), scope, cues
+    )
 
 
 def facts_in_reply(reply: str) -> list[Fact] | None:
@@ -168,6 +174,8 @@ def _plain(line: str) -> str:
     """A line as the Markdown reader expects it. Only an indented fence is a fact's own."""
     if _FENCE.fullmatch(line):
         return ""
+    if is_cue_line(line) and not line[:1].isspace():
+        return f"   {line}"
     if _opens_export(line):
         return "## Export"
     if section := _section(line):

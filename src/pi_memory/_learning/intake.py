@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from pi_memory._entries import gate
+from pi_memory._entries.cues import Cues
 from pi_memory._entries.markdown import BOM
 from pi_memory._entries.model import Entry, now
 from pi_memory._entries.review import scope_for
@@ -107,6 +108,8 @@ def save_facts(services: Services, caller: Caller, facts: Sequence[Fact], origin
         intake = _Intake(services, caller, origin, step)
         counts = Counter(intake.save(fact) for fact in usable if fact.text)
         counts.update(intake.close(id_) for fact in usable for id_ in fact.closes)
+    with services.jobs.attempt("Saving the cues of what was learned"):
+        services.store.add_cues(intake.cues)
     if intake.saved:
         news.record_learned(services, intake.saved)
     return LearningReport(
@@ -125,6 +128,7 @@ class _Intake:
 
     def __init__(self, services: Services, caller: Caller, origin: Origin, step: Step) -> None:
         self.saved: list[Entry] = []
+        self.cues: dict[Entry, Cues] = {}
         self._review, self._caller, self._origin, self._step = services.review, caller, origin, step
         stored = services.store.entries(caller.scopes)
         self._rivals = Rivals(stored)
@@ -164,6 +168,8 @@ class _Intake:
             withdraw(step, step.repeat_of(fact.text, [scope]), old, caller.settings)
         if outcome.status == "saved":
             self.saved.append(outcome.entry)
+            if fact.cues:
+                self.cues[outcome.entry] = fact.cues
         return "replaced" if any(not unchanged(step, entry) for entry in untrue) else outcome.status
 
     def close(self, todo_id: str) -> str:

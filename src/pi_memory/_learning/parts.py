@@ -84,7 +84,7 @@ def request_for(part: Part, known: Sequence[Entry], rules: RuleFiles) -> tuple[s
     said = [prompts.fenced(passage.role, passage.text) for passage in part.passages]
     place = {} if part.has("failed") else {"part": str(part.number), "of": str(part.of)}
     blocks.append(prompts.enclosed("conversation", said, date=part.at[:10], **place))
-    return prompts.load(*names), "\n\n".join(blocks)
+    return prompts.load(*names, "cue_lines", "cue_rules"), "\n\n".join(blocks)
 
 
 def entries_to_show(services: Services, caller: Caller, part: Part) -> list[Entry]:
