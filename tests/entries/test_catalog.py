@@ -82,10 +82,10 @@ def test_edits_by_hand_and_copied_lines_read_as_they_do_without_a_catalog(folder
         plain = shutil.copytree(folder, home / f"plain-{round_}", ignore=shutil.ignore_patterns("local"))
         expected = Store(Folder(plain)).entries([GLOBAL])
         asked = {e.id: e for e in expected if e.text in copied or e.typed or rng.random() < 0.01}
-        findings = [e for e in expected if e.section == "Findings" and not e.user]
+        findings = [e for e in expected if e.section == "Findings" and not e.protected]
         for store in (Store(Folder(folder)), Store(Folder(folder)), running):
             assert store.versions(GLOBAL) == Store(Folder(plain)).versions(GLOBAL)
             assert store.lookup(asked, [GLOBAL]) == asked and store.count([GLOBAL]) == len(expected)
-        newest = list(Store(Folder(folder)).newest_first(GLOBAL, "Findings", user=False))
+        newest = list(Store(Folder(folder)).newest_first(GLOBAL, "Findings", own=False))
         assert set(newest) == set(findings)
         assert [e.timestamp for e in newest] == sorted((e.timestamp for e in findings), reverse=True)
