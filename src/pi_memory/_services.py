@@ -106,7 +106,7 @@ class Services:
         self.jobs = Jobs(self.folder, self.state)
         self.store = Store(self.folder, self.state)
         self.projects = Projects(self.folder)
-        self.review = Review(self.store)
+        self.review = Review(self.store, self.state)
         self.caps = Caps(self.store)
         self.turns = Turns()
         self.rewritten_queries: OrderedDict[str, Future[str]] = OrderedDict()

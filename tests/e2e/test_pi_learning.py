@@ -52,7 +52,7 @@ def test_a_fact_travels_by_compaction_and_pi_s_own_summary_keeps_working(box):
     with box.rpc() as pi:
         until(pi.notices)
         pi.prompt("how is the orders table laid out?")
-        assert pi.notices() == [f'pi-memory: Learned "{FACT}".']
+        assert pi.notices() == [f'pi-memory: Learned "{FACT}". See /memory new.']
     assert FACT in system(box.llm.requests[-1])
     assert [(entry["text"], entry["user"]) for entry in box.json("list")] == [(FACT, False)]
 

@@ -215,7 +215,7 @@ def test_the_next_session_of_the_project_hears_once_what_was_learned(folder):
     folder.learn_export(export("One.", "Two\n  lines."))
     with folder.sidecar() as sidecar:
         assert news(sidecar, cwd=folder.home) == ""
-        assert [news(sidecar), news(sidecar)] == ['Learned "Two lines." and 1 more.', ""]
+        assert [news(sidecar), news(sidecar)] == ['Learned "Two lines." and 1 more. See /memory new.', ""]
 
 
 def test_a_closed_todo_is_ticked_and_leaves_no_finding(folder):

@@ -4,6 +4,8 @@ Three things wait: a model's proposals, entries that two machines edited differe
 repository contradicts.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 from msgspec.structs import replace
@@ -11,9 +13,11 @@ from msgspec.structs import replace
 from pi_memory._actions.caps import try_save_caps
 from pi_memory._actions.entries import name_some, writing
 from pi_memory._entries.history import Change, restore, tombstone
-from pi_memory._entries.review import Proposal, masked_entry
+from pi_memory._entries.model import Entry, new_id
+from pi_memory._entries.review import USERS_OWN, Proposal, masked_entry, why_unsafe
 from pi_memory._entries.store import Step
 from pi_memory._errors import PiMemoryError
+from pi_memory._learning.news import Learned
 from pi_memory._services import Caller, Services
 
 Verdict = Literal["approve", "reject", "keep-both"]
@@ -27,10 +31,50 @@ def waiting(services: Services, caller: Caller) -> list[Proposal]:
     return [proposal for proposal in found if caller.is_user or proposal.entry.project_id in caller.scopes]
 
 
+def disputes(services: Services, caller: Caller) -> list[Proposal]:
+    """The proposals to change entries of the user's own that are seen from here. None reads as unsafe."""
+    with suppress(PiMemoryError, OSError):  # `status` reports a queue that cannot be read
+        waiting = services.review.waiting()
+        held = [p for p in waiting if p.reason == USERS_OWN and p.entry.project_id in caller.scopes]
+        return [
+            proposal
+            for proposal in _as_they_stand(services, held, caller.scopes)
+            if proposal.targets and not (proposal.action == "replace" and why_unsafe(proposal.entry))
+        ]
+    return []
+
+
+def unasked_disputes(services: Services, caller: Caller) -> list[Proposal]:
+    """The disputes that the user has not been shown."""
+    return [proposal for proposal in disputes(services, caller) if not services.review.was_asked(proposal)]
+
+
+def drop_learned(services: Services, caller: Caller, learned: Learned) -> None:
+    """Forget what a model wrote, and bring back the entries that it replaced."""
+    caller.require_user("drop what was learned")
+    with writing(services, caller, "dropped as new") as step:
+        entry = step.get(learned.entry.id, caller.scopes)
+        if not entry or entry.text != learned.entry.text:
+            raise PiMemoryError(f"Entry {learned.entry.id} has just been changed. Look at it again.")
+        earlier = {change.id: change.before for change in learned.replacements if restore(change.before)}
+        if entry.id in earlier:
+            step.revert(entry.id, entry, earlier.pop(entry.id))
+            _refuse_from_now_on(step, replace(entry, id=new_id()))
+        else:
+            step.remove(entry, op="forget")
+        for id_, state in earlier.items():
+            if not step.get(id_, caller.scopes):
+                step.revert(id_, None, state)
+
+
 def _proposals(services: Services) -> list[Proposal]:
-    """The models' proposals as they stand now: their targets may have been edited or removed since."""
-    store, found, held = services.store, [], services.review.waiting()
-    live = store.lookup((entry.id for p in held for entry in p.targets), store.scopes()) if held else {}
+    return _as_they_stand(services, services.review.waiting(), services.store.scopes())
+
+
+def _as_they_stand(services: Services, held: list[Proposal], scopes: Sequence[str]) -> list[Proposal]:
+    """Proposals as they stand now: their targets may have been edited or removed since."""
+    found = []
+    live = services.store.lookup((entry.id for p in held for entry in p.targets), scopes) if held else {}
     for proposal in held:
         targets = [masked_entry(live[entry.id]) for entry in proposal.targets if entry.id in live]
         target = targets[0] if targets else None
@@ -84,6 +128,7 @@ def decide(services: Services, caller: Caller, id_: str, verdict: Verdict) -> Pr
             return proposal
         if verdict == "keep-both" and proposal.action == "forget":
             raise PiMemoryError(f"{proposal.id} would only forget an entry. Approve or reject it.")
+        services.review.note_decided(proposal)
         proposal = replace(proposal, other=None, also=()) if verdict == "keep-both" else proposal
         with writing(services, caller, f"review of {proposal.who or 'sync'}'s {proposal.action}") as step:
             if verdict == "reject":
@@ -126,6 +171,10 @@ def _reject(step: Step, proposal: Proposal) -> None:
     entry = proposal.entry
     if proposal.action == "conflict":
         step.remove(entry, op="forget")
-    elif proposal.action != "forget":
-        before = {"project_id": entry.project_id}
-        step.note(Change(id=entry.id, op="reject", before=before, tombstone=tombstone(entry.text)))
+    elif proposal.action != "forget" and not entry.done:  # a todo that stays open keeps its text
+        _refuse_from_now_on(step, entry)
+
+
+def _refuse_from_now_on(step: Step, entry: Entry) -> None:
+    before = {"project_id": entry.project_id}
+    step.note(Change(id=entry.id, op="reject", before=before, tombstone=tombstone(entry.text)))

@@ -1,6 +1,5 @@
 """What a model may write at once, and the queue of what must wait for the user."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,8 +19,11 @@ from pi_memory._workspace import files
 from pi_memory._workspace.folder import GLOBAL
 from pi_memory._workspace.project import Project, scopes_of
 from pi_memory._workspace.settings import Settings
+from pi_memory._workspace.state import State, digest
 
 MAX_WAITING = 2000
+USERS_OWN = "it would change an entry of the user's own"
+"""The reason of a proposal that is a dispute."""
 _FORGED_USER_MARK = re.compile(r"\A(?:[\s\ufeff]*\[(?:user\]|[ x]\](?=\s*\[user\])))+", re.I)
 
 
@@ -39,6 +41,8 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = ""
     who: str = ""
     session: str = ""
+    at: str = ""
+    """The local time at which it was said."""
 
     @property
     def targets(self) -> tuple[Entry, ...]:
@@ -72,8 +76,11 @@ def why_unsafe(entry: Entry) -> str:
 class Review:
     """Decides whether a model's change is made at once, and keeps those that must wait for the user."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, state: State) -> None:
         self._store = store
+        self._asked = state.records("asked", bool, keep=MAX_WAITING)
+        self._decided = state.records("decided", str, keep=MAX_WAITING)
+        self._last_read: tuple[object, list[Proposal]] = None, []
         self._path = store.folder.local / "review.jsonl"
 
     def offer(
@@ -157,11 +164,30 @@ class Review:
 
     def waiting(self) -> list[Proposal]:
         """The queued proposals, oldest first."""
-        found = []
-        for line in files.read_text(self._path).split("\n"):
-            with suppress(ValueError):
-                found.append(msgspec.json.decode(line, type=Proposal))
-        return found
+        text, (last_text, found) = files.read_text(self._path), self._last_read
+        if text != last_text:  # every prompt looks here for disputes
+            found = []
+            for line in text.split("\n"):
+                with suppress(ValueError):
+                    found.append(msgspec.json.decode(line, type=Proposal))
+            self._last_read = text, found
+        return list(found)
+
+    def note_asked(self, proposals: Sequence[Proposal]) -> None:
+        """The user has been shown these, so no dialog opens by itself for them again."""
+        self._asked.put_all((proposal.id for proposal in proposals), True)
+
+    def was_asked(self, proposal: Proposal) -> bool:
+        """Whether the user has been shown it."""
+        return proposal.id in self._asked
+
+    def note_decided(self, proposal: Proposal) -> None:
+        """The user has just given their verdict on it."""
+        self._decided.put_all((digest(proposal.session, old.id) for old in proposal.targets), now())
+
+    def was_decided_since(self, entry: Entry, session: str, time: str) -> bool:
+        """Whether, after this local time, the user decided on a session's proposal to change the entry."""
+        return (self._decided.get(digest(session, entry.id)) or "") > time
 
     def keep(self, proposals: Sequence[Proposal]) -> None:
         """Replace the queue with these proposals. Hold the write lock from reading the queue until here."""
@@ -171,12 +197,12 @@ class Review:
     def all_or_nothing(self) -> Iterator[None]:
         """Hold the write lock, and take back what the block has queued if it raises."""
         with self._store.folder.lock():
-            before = files.stamp(self._path)
+            before = self.waiting()
             try:
                 yield
             except PiMemoryError:
-                if files.stamp(self._path) != before:
-                    os.truncate(self._path, before[2] if before else 0)
+                if self.waiting() != before:
+                    self.keep(before)
                 raise
 
     def is_users_own(self, entry: Entry) -> bool:
@@ -191,7 +217,7 @@ class Review:
 
     def _reason_to_wait(self, changed: Sequence[Entry], settings: Settings) -> str:
         if any(map(self.is_users_own, changed)):
-            return "it would change an entry of the user's own"
+            return USERS_OWN
         return "PI_MEMORY_REVIEW is on" if settings.review else ""
 
     def _hold(
@@ -202,7 +228,7 @@ class Review:
         replaced: Sequence[Entry],
         why: str,
     ) -> None:
-        """Queue a proposal, unless the same one already waits."""
+        """Queue a proposal, unless the same one already waits. Of two for one entry, the later stays."""
         entry, replaced = masked_entry(entry), list(map(masked_entry, replaced))
         waiting = self.waiting()
         same = action, entry.project_id, gate.repeat_key(entry.full_text)
@@ -220,8 +246,29 @@ class Review:
             reason=why,
             who=who,
             session=session,
+            at=now() if action == "forget" else entry.timestamp,
         )
-        files.append_lines(self._path, msgspec.json.encode(proposal) + b"\n")
+        rivals = [other for other in waiting if _compete(proposal, other)]
+        if any(_made_at(other) > _made_at(proposal) for other in rivals):
+            return
+        if earlier := {other.id for other in rivals if _made_at(other) < _made_at(proposal)}:
+            self.keep([*(other for other in waiting if other.id not in earlier), proposal])
+        else:
+            files.append_lines(self._path, msgspec.json.encode(proposal) + b"\n")
+
+
+def _compete(one: Proposal, other: Proposal) -> bool:
+    """Whether two proposals are versions of one correction, as when a tool and then the drain make it.
+
+    A consolidation's stand apart, since each holds a fact that it took out of memory.
+    """
+    same_place = one.session == other.session or one.entry.project_id == other.entry.project_id
+    same_entry = {old.id for old in one.targets} & {old.id for old in other.targets}
+    return same_place and bool(same_entry) and "consolidate" not in (one.who, other.who)
+
+
+def _made_at(proposal: Proposal) -> str:
+    return proposal.at or proposal.entry.timestamp
 
 
 def _differ_in_case(one: str, other: str) -> bool:

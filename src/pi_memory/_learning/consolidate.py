@@ -188,7 +188,7 @@ class Consolidator:
                 shutil.copytree(self._folder.history, Path(scratch, self._folder.history.name))
             with closing(State(Folder(scratch))) as state:
                 copy = Store(Folder(scratch), state)
-                counts = self._apply(copy, Review(copy), scopes, stale)
+                counts = self._apply(copy, Review(copy, self._services.state), scopes, stale)
             return counts, "".join(_diff(n, text, files.read_text(scratch / n)) for n, text in old.items())
 
 

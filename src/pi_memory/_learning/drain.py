@@ -23,7 +23,7 @@ from pi_memory._learning.queue import IMPORT, Queue, Queued, QueuedProject
 from pi_memory._learning.report import LearningReport, RunOptions
 from pi_memory._learning.routing import KeyMissing, caller_for_job
 from pi_memory._learning.rule_files import RuleFiles
-from pi_memory._learning.transcript import Passage, exports, learned_keys, passages
+from pi_memory._learning.transcript import Passage, exports, learned_keys, local_time, passages
 from pi_memory._llm.helper import Helper
 from pi_memory._llm.spend import LimitReached, spent_today
 from pi_memory._services import Caller, Services
@@ -214,7 +214,8 @@ class Drain:
                 "If that lasts, choose another with PI_MEMORY_HELPER_MODEL."
             )
         shown = {entry.id: entry for entry in known}
-        origin = intake.Origin(f"session {file_name}", part.at, rules, shown, part.has_users_words)
+        began = local_time(part.passages[0].at)
+        origin = intake.Origin(f"session {file_name}", part.at, rules, shown, part.has_users_words, began)
         self._report += intake.save_facts(self._services, caller, facts, origin)
         self._mark_learned(part.passages)
 

@@ -54,6 +54,8 @@ class Origin:
     """The entries that the model was shown. It can replace or close no other."""
     has_users_words: bool = True
     """If not, the facts are at most Findings, and replace no rule."""
+    began: str = ""
+    """The local time of the first words that the model read, if known."""
 
 
 class _Processed(msgspec.Struct, frozen=True):
@@ -146,7 +148,7 @@ class _Intake:
             return "repeat"
         scope = _scope_of(fact, caller)
         untrue = self._made_untrue(fact, scope, is_new=not twin)
-        if any(entry.timestamp > origin.at for entry in untrue):
+        if any(map(self._is_settled_later, untrue)):
             return "outdated"
         if not origin.has_users_words and any(e.protected or e.section in _RULES for e in untrue):
             return "refused"
@@ -176,7 +178,7 @@ class _Intake:
         todo = self._shown(todo_id)
         if not todo or todo.section != "Todos":
             return "refused"
-        if todo.timestamp > self._origin.at:
+        if self._is_settled_later(todo):
             return "outdated"
         outcome = self._review.offer(
             self._step,
@@ -191,6 +193,11 @@ class _Intake:
             at=self._origin.at,
         )
         return "closed" if outcome.status == "saved" else outcome.status
+
+    def _is_settled_later(self, entry: Entry) -> bool:
+        """Whether an entry is newer than these words, or the user has since decided on what they proposed."""
+        origin, session = self._origin, self._caller.session
+        return entry.timestamp > origin.at or self._review.was_decided_since(entry, session, origin.began)
 
     def _made_untrue(self, fact: Fact, scope: str, *, is_new: bool) -> list[Entry]:
         """The entries that a fact is to replace, the user's own first.

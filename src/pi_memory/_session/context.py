@@ -24,6 +24,8 @@ class Marks(msgspec.Struct, omit_defaults=True):
     """The mark of the topic's card, if one went in."""
     cap: bool = False
     """It held the entries that the session's cap had missed."""
+    disputes: dict[str, str] = {}
+    """For each entry that it called disputed, by id, the id of the proposal; empty where that had ended."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class ModelContext:
         for marks in self.marks:
             known |= marks.seen
         return known
+
+    def disputes(self) -> dict[str, str]:
+        """The `Marks.disputes` of all its injections, the later ones winning."""
+        return {id_: mark for marks in self.marks for id_, mark in marks.disputes.items()}
 
 
 @dataclass(frozen=True)

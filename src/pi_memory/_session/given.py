@@ -36,7 +36,12 @@ class Given(msgspec.Struct, omit_defaults=True):
             self.cap = msgspec.structs.replace(cap, text="")
         if marks:
             old = self.marks
-            self.marks = Marks(old.seen | marks.seen, marks.card or old.card, marks.cap or old.cap)
+            self.marks = Marks(
+                old.seen | marks.seen,
+                marks.card or old.card,
+                marks.cap or old.cap,
+                old.disputes | marks.disputes,
+            )
 
     def clear(self) -> None:
         """The conversation was compacted, so the model has none of it any more."""

@@ -31,6 +31,7 @@ from pi_memory._session.context import (
     digests_of,
     find_corrections,
 )
+from pi_memory._session.disputes import DisputeNotes, dispute_notes
 from pi_memory._session.trace import timed
 
 if TYPE_CHECKING:  # these import NumPy, which the cap of a cold start must not wait for
@@ -121,7 +122,9 @@ class Session:
             if rewrite:
                 ranking = self._recall_by_rewrite(rewrite, query, ranking, search_by)
             recalled, left_out = select_for_message(ranking.hits, corrections.in_context)
-            injection = self._compose(corrections, recalled, choice, card)
+            in_context = corrections.in_context | {hit.entry.id for hit in recalled}
+            disputes = dispute_notes(self.services, self.caller, in_context, context.disputes())
+            injection = self._compose(corrections, recalled, disputes, choice, card)
 
         self.services.turns.begin(self.caller.session, query, len(recalled))
         trace.record_prompt(
@@ -147,6 +150,7 @@ class Session:
             hits = acting.recall_for_tool(
                 services, caller, action, error, context.digests(), deadline - _RESERVE_SECONDS
             )
+            disputes = dispute_notes(services, caller, {hit.entry.id for hit in hits}, {})
         trace.record_tool_call(services, caller, hits)
         marked = services.store.stale.marker()
         explaining = [marked(hit.entry) for hit in hits if hit.reason == acting.FOR_A_FAILURE]
@@ -154,8 +158,10 @@ class Session:
         message = render.fenced(
             render.listing("May explain this failure:", explaining),
             render.listing("Recalled for this file or command:", fitting),
+            disputes.text,
         )
-        return Injection(message=message, marks=Marks(digests_of([*explaining, *fitting])))
+        marks = Marks(digests_of([*explaining, *fitting]), disputes=disputes.marks)
+        return Injection(message=message, marks=marks)
 
     def reply(self, prompt: str, reply: str) -> None:
         """The agent has answered. Queue the session, and keep what the reply decided with its topic."""
@@ -258,7 +264,12 @@ class Session:
 
     @timed("rendering")
     def _compose(
-        self, corrections: Corrections, recalled: list["Hit"], choice: "Choice", card: "Card | None"
+        self,
+        corrections: Corrections,
+        recalled: list["Hit"],
+        disputes: DisputeNotes,
+        choice: "Choice",
+        card: "Card | None",
     ) -> Injection:
         """The one message for the model, and the marks by which its host remembers it."""
         entries = self.services.store.stale.marked(hit.entry for hit in recalled)
@@ -271,13 +282,14 @@ class Session:
             render.listing("As they stand now; the repository may have moved on:", outdated),
             render.listing("Also in memory:", corrections.added),
             render.listing("Recalled for the next message:", entries),
+            disputes.text,
             card_text,
         )
         seen = digests_of([*corrections.changed, *corrections.added, *entries])
         seen |= dict.fromkeys(corrections.removed, WITHDRAWN)
         return Injection(
             message=message,
-            marks=Marks(seen, card.mark if card else "", corrections.completes_cap),
+            marks=Marks(seen, card.mark if card else "", corrections.completes_cap, disputes.marks),
             topic=choice.topic.id if choice.topic else None,
             cap=corrections.new_cap,
             show=card_text if card and self.services.ledger.config().inject_display == "debug" else "",

@@ -5,12 +5,15 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from pi_memory._actions import auto_sync, entries, log, recall, topics
+from pi_memory._actions.review import Verdict
 from pi_memory._actions.switch import why_off
-from pi_memory._entries.review import Outcome
+from pi_memory._entries.review import USERS_OWN, Outcome, Proposal
 from pi_memory._errors import PiMemoryError
+from pi_memory._learning import news
 from pi_memory._recall import render
 from pi_memory._services import Caller, Services
 from pi_memory._session.context import WITHDRAWN, Marks, digests_of
+from pi_memory._session.disputes import dispute_notes
 from pi_memory._workspace.installation import EXTENSION
 
 _SEARCH_RESULTS, _TOPICS_LISTED, _PAST_CHARS = 5, 10, 500
@@ -21,6 +24,8 @@ class ToolResult(NamedTuple):
 
     message: str
     marks: Marks
+    dispute: str = ""
+    """The id of a proposal to change the user's entry. A host that can should ask them at once."""
 
 
 class _SearchArguments(msgspec.Struct, frozen=True):
@@ -96,8 +101,10 @@ def _search(services: Services, agent: Caller, args: _SearchArguments, wait: boo
     )
     found = [match.entry for match in matches]
     listed = render.listing("The nearest entries, best first; they may not be relevant:", found)
-    message = render.fenced(listed, _past_work(past.work)) or "Memory holds nothing like that."
-    return ToolResult("\n".join([message, *map(render.quoted, past.problems)]), Marks(digests_of(found)))
+    disputes = dispute_notes(services, agent, {entry.id for entry in found}, {})
+    message = render.fenced(listed, disputes.text, _past_work(past.work)) or "Memory holds nothing like that."
+    marks = Marks(digests_of(found), disputes=disputes.marks)
+    return ToolResult("\n".join([message, *map(render.quoted, past.problems)]), marks)
 
 
 def _past_work(found: list[log.Work]) -> str:
@@ -115,6 +122,9 @@ def _save(services: Services, agent: Caller, args: _SaveArguments) -> ToolResult
     )
     if outcome.status == "review":
         return _waits_for_review(outcome)
+    if outcome.status == "saved":
+        with services.jobs.attempt("Noting what was learned"):
+            news.record_learned(services, [outcome.entry], announce=False)
     entry, said = outcome.entry, "Saved" if outcome.status == "saved" else "Already in memory"
     masked = " A secret in it was masked." if outcome.masked else ""
     message = f"{said}: id {entry.id}, {entry.scope} {entry.section}.{masked}"
@@ -154,4 +164,16 @@ def _topic(services: Services, agent: Caller, args: _TopicArguments) -> ToolResu
 
 def _waits_for_review(outcome: Outcome) -> ToolResult:
     message = f"Not done yet: it waits for the user's review (/memory review), since {outcome.reason}."
-    return ToolResult(message, Marks())
+    return ToolResult(message, Marks(), outcome.entry.id if outcome.reason == USERS_OWN else "")
+
+
+def after_verdict(services: Services, caller: Caller, proposal: Proposal, verdict: Verdict) -> ToolResult:
+    """What a tool gives the model in place of "it waits", once the user has answered."""
+    if verdict == "reject":
+        return ToolResult("The user rejected that change. Their note stands as it was.", Marks())
+    ids = [entry.id for entry in (*proposal.targets, proposal.entry)]
+    live = list(services.store.lookup(ids, caller.scopes).values())
+    said = "The user approved that change." if verdict == "approve" else "The user kept both notes."
+    message = f"{said}\n{render.fenced(render.listing('Now in memory:', live))}".strip()
+    gone = {entry.id: WITHDRAWN for entry in proposal.targets}
+    return ToolResult(message, Marks(gone | digests_of(live)))

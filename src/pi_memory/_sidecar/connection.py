@@ -21,7 +21,7 @@ from pi_memory._sidecar.frames import Frame
 _MAX_QUEUED = 64
 _GRACE_SECONDS = 2.0
 # A dialog waits on the user and a start on imports; neither must hold up the cap or a prompt.
-_UNORDERED = ("command", "start")
+_UNORDERED = ("command", "dispute", "start")
 
 
 class Connection:

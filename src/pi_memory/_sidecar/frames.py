@@ -53,6 +53,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     """Those of the injections in the model's context. Without them, the sidecar keeps track."""
     summary: str = ""
     compaction: str = ""
+    proposal: str = ""
     export: str = ""
     reason: str = "quit"
     name: str = ""

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from pi_memory._actions import recall, transfer
+from pi_memory._actions import recall, review, transfer
 from pi_memory._actions.hand_edits import take_hand_edit_notices
 from pi_memory._actions.notices import standing_notices
 from pi_memory._entries.model import Actor
@@ -26,6 +26,8 @@ from pi_memory._sidecar.clock import Clock, own_settings
 from pi_memory._sidecar.connection import Connection
 from pi_memory._sidecar.frames import Frame, Request
 from pi_memory._slash import SlashCommands
+from pi_memory._slash.review import ask_between_turns, ask_in_turn
+from pi_memory._slash.screen import Screen
 from pi_memory._version import __version__
 from pi_memory._workspace import settings
 
@@ -53,6 +55,7 @@ class RequestHandler:
             "compacted": self._compacted,
             "shutdown": lambda session, request, _: self._end(session, request.reason),
             "command": self._command,
+            "dispute": self._dispute,
             "tool": self._tool,
             "query": self._query,
             "stats": self._stats,
@@ -108,7 +111,7 @@ class RequestHandler:
     def _start(self, session: Session, request: Request, _: float) -> Frame:
         news = session.start(user_is_watching=request.dialogs)
         self._clock.look_for_work(session.caller.settings)
-        return {"news": news, "status": session.status_line()}
+        return {"news": news, "status": session.status_line()} | _disputes_to_ask(session, request)
 
     def _preflight(self, session: Session, request: Request, deadline: float) -> Frame:
         prompt = _required(request.prompt, "prompt")
@@ -124,7 +127,7 @@ class RequestHandler:
     def _settle(self, session: Session, request: Request, _: float) -> Frame:
         session.reply(request.prompt or "", request.reply)
         self._clock.look_for_work(session.caller.settings)
-        return {}
+        return _disputes_to_ask(session, request)
 
     def _split_summary(self, _session: Session, request: Request, _: float) -> Frame:
         summary, export = split_summary(request.summary)
@@ -151,6 +154,18 @@ class RequestHandler:
         self._slash_commands.run(self._services, session.caller, request.name, args, dialogs=request.dialogs)
         session.notices += take_hand_edit_notices(self._services, session.caller)
         return {"status": session.status_line()}
+
+    def _dispute(self, session: Session, request: Request, _: float) -> Frame:
+        """Ask the user about the `proposal` that a tool has just made, or else about all that are new."""
+        services, caller, screen = self._services, session.caller, Screen(self._connection.call, True)
+        if not request.proposal:
+            ask_between_turns(screen, services, caller)
+        for proposal in review.disputes(services, caller):
+            if proposal.id == request.proposal and (
+                verdict := ask_in_turn(screen, services, caller, proposal)
+            ):
+                return tools.after_verdict(services, caller, proposal, verdict)._asdict()
+        return {}
 
     def _tool(self, session: Session, request: Request, deadline: float) -> Frame:
         """With a `name`, the agent calls one of our tools. Without, it has used one of its own."""
@@ -228,6 +243,12 @@ def _inject(session: Session, request: Request, event: Callable[[ModelContext], 
         injection = event(given.context)
         given.add(injection.marks, injection.cap)
     return injection
+
+
+def _disputes_to_ask(session: Session, request: Request) -> Frame:
+    """Tells a client with dialogs to send `dispute` when the user is free."""
+    can_ask = request.dialogs and not (session.is_off or request.subagent)
+    return {"disputes": True} if can_ask and review.unasked_disputes(session.services, session.caller) else {}
 
 
 def _required(value: T | None, field: str) -> T:

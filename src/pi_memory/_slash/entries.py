@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from pi_memory._actions import entries, recall, review, undo, upkeep, why
+from pi_memory._actions import entries, recall, undo, upkeep, why
 from pi_memory._actions.purge import purge
-from pi_memory._actions.review import Verdict
 from pi_memory._entries.model import SECTIONS, Entry, section_named
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.render import brief
 from pi_memory._services import Caller, Services
 from pi_memory._slash.log import show_log
+from pi_memory._slash.review import review_waiting, show_new
 from pi_memory._slash.screen import Screen
 from pi_memory._wording import entries as words
 from pi_memory._wording import reports
@@ -79,7 +79,8 @@ def menu(screen: Screen, services: Services, caller: Caller, args: str) -> None:
         "browse": _browse,
         "search": _find,
         "log": show_log,
-        "review": _review,
+        "new": show_new,
+        "review": partial(review_waiting, open_entry=_open),
         "undo": _undo,
         "history": _history,
         "why": _why,
@@ -170,28 +171,6 @@ def _forget(screen: Screen, services: Services, caller: Caller, entry: Entry, *,
         screen.say(
             f"{words.outcome(entries.forget(services, caller, entry.id))}\n/memory undo brings it back."
         )
-
-
-def _review(screen: Screen, services: Services, caller: Caller, _: str) -> None:
-    waiting = review.waiting(services, caller)
-    if not waiting or not screen.dialogs:
-        screen.say("\n".join(map(words.proposal, waiting)) or "Nothing waits for review.")
-        return
-    for number, proposal in enumerate(waiting, 1):
-        title = f"Review {number} of {len(waiting)}\n{words.proposal(proposal)}"
-        verdicts: dict[str, Verdict] = {"Approve": "approve", "Reject": "reject"}
-        if proposal.action == "replace":
-            verdicts["Keep both"] = "keep-both"
-        if proposal.action == "stale":
-            verdicts = {"It still holds": "approve"}
-        others = ["Edit or forget it", "Skip"] if proposal.action == "stale" else ["Skip"]
-        if not (chosen := screen.pick(title, [*verdicts, *others])):
-            break
-        if chosen in verdicts:
-            review.decide(services, caller, proposal.id, verdicts[chosen])
-        elif chosen != "Skip":
-            _open(screen, services, caller, proposal.entry)
-    screen.say(f"Still waiting for review: {len(review.waiting(services, caller)):,}.")
 
 
 def _undo(screen: Screen, services: Services, caller: Caller, step: str) -> None:

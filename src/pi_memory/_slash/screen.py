@@ -29,12 +29,15 @@ class Screen:
         """Show lines above the editor, or with None remove them."""
         self._call("widget", {"lines": lines and list(map(printable, lines))})
 
-    def pick(self, title: str, items: Sequence[T], label: Callable[[T], str] = str) -> T | None:
-        """Have the user choose one item, a page at a time. None if they cancel."""
+    def pick(
+        self, title: str, items: Sequence[T], label: Callable[[T], str] = str, *, seconds: int = 0
+    ) -> T | None:
+        """Have the user choose one item, a page at a time. None if they cancel, or let `seconds` pass."""
+        limit = {"timeout_ms": seconds * 1000} if seconds else {}
         for start in range(0, len(items), _PAGE):
             page = {printable(label(item)): item for item in items[start : start + _PAGE]}
             options = [*page, _MORE] if start + _PAGE < len(items) else list(page)
-            chosen = self._call("select", {"title": printable(title), "options": options})
+            chosen = self._call("select", {"title": printable(title), "options": options} | limit)
             if chosen != _MORE:
                 return page.get(chosen)
         return None

@@ -9,12 +9,14 @@ from pi_memory._actions.purge import Purged
 from pi_memory._actions.undo import Undone
 from pi_memory._entries.history import Change, Snapshot
 from pi_memory._entries.model import UNDATED, Entry
-from pi_memory._entries.review import Outcome, Proposal
+from pi_memory._entries.review import USERS_OWN, Outcome, Proposal
+from pi_memory._learning.news import Learned
 from pi_memory._recall.render import brief
 from pi_memory._safety.secrets import mask
 from pi_memory._safety.terminal import printable
 
 _CHANGES_SHOWN = 10
+_DEEDS = {"add": "add", "replace": "change", "forget": "forget"}
 _UNSHOWN_FIELDS = ("timestamp", "lastUpdated", "file", "place", "typed")
 _FLAG_WORDS = {"user": ("no longer marked as yours", "now protected"), "done": ("reopened", "ticked off")}
 """What a flag's change is called: when it is cleared, and when it is set."""
@@ -98,21 +100,38 @@ def purged(result: Purged) -> str:
 
 
 def proposal(waiting: Proposal) -> str:
-    """A change that waits for review, and why it waits."""
-    entry, other = waiting.entry, waiting.other
+    """A change that waits for review, after the id by which it is approved or rejected."""
+    return f"{waiting.id}  " + question(waiting).replace("\n", "\n  ")
+
+
+def question(waiting: Proposal) -> str:
+    """What a waiting change would do, and why it waits."""
+    entry, is_dispute = waiting.entry, waiting.reason == USERS_OWN
     if waiting.action == "stale":
-        head = (
-            f"Possibly outdated: {waiting.reason}. Edit or forget it; either verdict only takes the mark off."
-        )
-    elif waiting.action == "conflict":
+        advice = "Edit or forget it; either verdict only takes the mark off."
+        return f"Possibly outdated: {waiting.reason}. {advice}\n{_row('Now', entry)}"
+    if waiting.action == "conflict":
         head = f"Conflict: {waiting.reason}. Approve keeps both; reject forgets the first."
-    else:
-        head = f"{waiting.who} would {waiting.action} in {place(entry)}; it waits since {waiting.reason}."
-    label = "in place of" if waiting.action == "replace" else "other version"
-    text = mask(entry.text).replace("\n", "\n    ")
-    return f"{waiting.id}  {head}\n    {_context(entry)}{text}" + (
-        f"\n  {label}: {line(other)}" if other else ""
+        return "\n".join([head, _row("First", entry), *(_row("Other", each) for each in waiting.targets)])
+    deed = "tick off" if entry.done and waiting.other else _DEEDS[waiting.action]
+    head = (
+        f"The model wants to {deed} {'your' if is_dispute else 'a'} note ({place(waiting.other or entry)})."
     )
+    rows = [head if is_dispute else f"{head} It waits since {waiting.reason}."]
+    rows += [_row("Now", each) for each in waiting.targets]
+    if not any((old.text, old.context) == (entry.text, entry.context) for old in waiting.targets):
+        rows.append(_row("New", entry))
+    return "\n".join(rows)
+
+
+def learned(new: Learned) -> str:
+    """An entry that a model wrote, and what it replaced."""
+    head = f"{'Replaced' if new.replaced else 'Learned'} in {place(new.entry)} ({new.entry.timestamp[:10]})."
+    return "\n".join([head, *(_row("Was", old) for old in new.replaced), _row("New", new.entry)])
+
+
+def _row(label: str, entry: Entry) -> str:
+    return f"{label}: {_context(entry)}" + mask(entry.text).replace("\n", "\n     ")
 
 
 def history(changes: Sequence[Change]) -> str:

@@ -17,7 +17,7 @@ export async function answer(ctx: ExtensionContext, { method, args }: Frame, end
     case "notify":
       return notify(ctx, args.text, args.level);
     case "select":
-      return ctx.ui.select(args.title, args.options);
+      return ctx.ui.select(args.title, args.options, { timeout: args.timeout_ms });
     case "confirm":
       return ctx.ui.confirm(args.title, args.text);
     case "input":

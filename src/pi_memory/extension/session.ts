@@ -18,7 +18,7 @@ const DIALOG_MS = 86_400_000;
 const COMMANDS = {
   remember: "Save a fact: [section] [--global|--project] text",
   forget: "Find an entry by its words, and forget it",
-  memory: "Browse memory, or: search, log, review, undo, history, why, sync, off, on",
+  memory: "Browse memory, or: new, search, log, review, undo, history, why, sync, off, on",
   "memory-status": "Show the state of memory: [refresh|expand|collapse|hide]",
   topics: "List, switch and edit work topics: [text|tag:x]",
   "topics-config": "Set how topics are tracked",
@@ -37,6 +37,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   let unsaved: Frame[] = []; // marks of what was injected but is not in the session yet
   let started: Promise<unknown> | undefined;
   let running = false;
+  let asking = false;
   let off = false; // as of the latest prompt
   let undoChoice = () => {};
   let late = 0;
@@ -129,7 +130,14 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   }
 
   function start(ctx: ExtensionContext): void {
-    started ??= attempt(ctx, { type: "start" }, START_MS, { background: true });
+    started ??= attempt(ctx, { type: "start" }, START_MS, { background: true }).then((result) => askAboutDisputes(ctx, result));
+  }
+
+  /** Between turns, and never while the user is typing: a dialog would take their keys. */
+  function askAboutDisputes(ctx: ExtensionContext, result?: Frame): void {
+    if (!result?.disputes || asking || running || ended.signal.aborted || ctx.ui.getEditorText()) return;
+    asking = true;
+    void attempt(ctx, { type: "dispute" }, DIALOG_MS, { background: true }).finally(() => (asking = false));
   }
 
   pi.on("agent_start", () => void (running = true));
@@ -211,7 +219,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
     // Pi may be gone before the sidecar is up, and a one-shot run is about to be: there the frame is waited for.
     const wait = !sidecar.connected && !ctx.hasUI;
     if (!sidecar.connected) queue();
-    const settled = attempt(ctx, frame, budget, { late: true, background: !wait }).then((result) => result || queue());
+    const settled = attempt(ctx, frame, budget, { late: true, background: !wait }).then((result) => (result ? askAboutDisputes(ctx, result) : queue()));
     if (wait) await settled;
   });
 
@@ -266,9 +274,15 @@ export function attach(pi: ExtensionAPI, python?: string): void {
       label: name,
       description: tool.description,
       parameters: tool.parameters,
+      // These may open a dialog, and Pi shows only one at a time.
+      executionMode: name === "memory_save" || name === "memory_forget" ? "sequential" : undefined,
       async execute(_id, args, signal, _update, ctx) {
         if (off) throw new Error("Memory is off, so nothing can be looked up or saved.");
-        const result = await ask(ctx, { type: "tool", name, args }, TOOL_MS, { signal });
+        let result = await ask(ctx, { type: "tool", name, args }, TOOL_MS, { signal });
+        if (result.dispute && ctx.hasUI) {
+          const answered = await attempt(ctx, { type: "dispute", proposal: result.dispute }, DIALOG_MS, { signal });
+          if (answered?.message) result = answered;
+        }
         return { content: [{ type: "text", text: result.message }], details: { [OURS]: result.marks } };
       },
     });
