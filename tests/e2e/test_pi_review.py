@@ -22,7 +22,7 @@ def test_a_correction_is_put_to_the_user_in_the_turn_and_the_model_hears_the_ans
         assert "user rejected" in last_request(box) and box.texts() == [OLD]
         box.llm.script.append(tool("memory_save", text=NEW, replaces=id_))
         pi.prompt("we moved to pnpm")
-        assert dialogs.seen[-1]["title"].endswith(f"Now: {OLD}\nNew: {NEW}") and dialogs.seen[-1]["timeout"]
+        assert f"Now: {OLD}\nNew: {NEW}" in dialogs.seen[-1]["title"] and dialogs.seen[-1]["timeout"]
         assert "user approved" in last_request(box)
         assert [(entry["text"], entry["user"]) for entry in box.json("list")] == [(NEW, True)]
 

@@ -24,8 +24,8 @@ def propose(folder, own, text=NEW, session="s"):
 
 def told(sidecar, session="later", **fields):
     """What a session that has its cap is given with a prompt."""
-    sidecar.ask("cap", session=session, **fields)
-    return sidecar.ask("preflight", session=session, prompt="hello", **fields)["message"]
+    cap = sidecar.ask("cap", session=session, **fields)["cap"]
+    return sidecar.ask("preflight", session=session, prompt="hello", cap=cap, **fields)["message"]
 
 
 def test_the_model_hears_once_of_a_dispute_and_of_its_end(folder, own):

@@ -174,6 +174,6 @@ def after_verdict(services: Services, caller: Caller, proposal: Proposal, verdic
     ids = [entry.id for entry in (*proposal.targets, proposal.entry)]
     live = list(services.store.lookup(ids, caller.scopes).values())
     said = "The user approved that change." if verdict == "approve" else "The user kept both notes."
-    message = f"{said}\n{render.fenced(render.listing('Now in memory:', live))}".strip()
+    message = f"{said} In memory now: id {', '.join(entry.id for entry in live)}." if live else said
     gone = {entry.id: WITHDRAWN for entry in proposal.targets}
     return ToolResult(message, Marks(gone | digests_of(live)))

@@ -47,7 +47,8 @@ def review_waiting(
 def ask_in_turn(screen: Screen, services: Services, caller: Caller, proposal: Proposal) -> Verdict | None:
     """Ask about a change that the agent has just proposed. A question that times out is put again later."""
     verdicts, began = _verdicts(proposal), time.monotonic()
-    chosen = screen.pick(words.question(proposal), [*verdicts, _SKIP], seconds=TURN_WAITS_SECONDS)
+    title = f"{words.question(proposal)}\nThe agent waits for your answer."  # Pi adds the time left
+    chosen = screen.pick(title, [*verdicts, _SKIP], seconds=TURN_WAITS_SECONDS)
     if time.monotonic() - began < TURN_WAITS_SECONDS - 1:
         services.review.note_asked([proposal])
     if verdict := verdicts.get(chosen or ""):
