@@ -354,3 +354,4 @@ class Session:
         if helper:
             with suppress(LimitReached):  # `status` says so
                 self.services.topics.refine(job, helper)
+            auto_sync.after_changes(self.services, caller)  # a verdict may come after the session's last sync
