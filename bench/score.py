@@ -8,7 +8,9 @@ The set's content tells which kind it is. docs/benchmarks.md defines the sets an
 
 import argparse
 import json
+import shutil
 import sys
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from product import LONGEST_BUDGET_MS, THIS_CHECKOUT, BenchmarkError, scratch_pr
 from scoring.cues import write_from_files, write_with_helper
 from scoring.recall import score_recall
 from scoring.sets import RecallSet, read_set
+from scoring.topic_helpers import LabelHelper, VerdictFiles
 from scoring.topics import score_topics
 from scoring.unrelated import unrelated_entries
 
@@ -27,21 +30,38 @@ def score(options):
     labelled = read_set(options.set)
     report = {"set": options.set.name, "source": str(options.source), "embedder": options.embedder}
     settings = {"embedder": options.embedder, "preflight_budget_ms": LONGEST_BUDGET_MS}
+    if not isinstance(labelled, RecallSet):
+        return report | score_topic_set(labelled, options, settings)
+    if options.verdicts:
+        raise BenchmarkError(f"--verdicts is for topic sets, and {options.set} is a recall set.")
     with scratch_product(options.source, **settings) as product:
-        if isinstance(labelled, RecallSet):
-            labelled = labelled.of_project(options.project) if options.project else labelled
-            entries = [*labelled.memories, *unrelated_entries(options.unrelated)]
-            write = cue_writer(product, labelled, options)
-            if options.no_cues or write:
-                entries = [replace(entry, cues=(), triggers=()) for entry in entries]
-            scores = score_recall(product, entries, labelled.queries, write)
-            return report | {"kind": "recall", "entries": len(entries)} | scores
-        for flag in ("unrelated", "project", "helper", "cue_answers"):
-            if getattr(options, flag):
-                name = flag.replace("_", "-")
-                raise BenchmarkError(f"--{name} is for recall sets, and {options.set} is a topic set.")
-        scores = score_topics(product, labelled.sessions)
-        return report | {"kind": "topics", "sessions": len(labelled.sessions)} | scores
+        labelled = labelled.of_project(options.project) if options.project else labelled
+        entries = [*labelled.memories, *unrelated_entries(options.unrelated)]
+        write = cue_writer(product, labelled, options)
+        if options.no_cues or write:
+            entries = [replace(entry, cues=(), triggers=()) for entry in entries]
+        scores = score_recall(product, entries, labelled.queries, write)
+        return report | {"kind": "recall", "entries": len(entries)} | scores
+
+
+def score_topic_set(labelled, options, settings):
+    """Score a topic set, with the helper model that --verdicts names or with none."""
+    for flag in ("unrelated", "helper", "cue_answers"):
+        if getattr(options, flag):
+            name = flag.replace("_", "-")
+            raise BenchmarkError(f"--{name} is for recall sets, and {options.set} is a topic set.")
+    sessions = [session for session in labelled.sessions if options.project in (None, session.project)]
+    if not sessions:
+        raise BenchmarkError(f"{options.set} has no project named {options.project}.")
+    with ExitStack() as stack:
+        product, helper = stack.enter_context(scratch_product(options.source, **settings)), None
+        if options.verdicts:
+            helper = LabelHelper() if options.verdicts == "labels" else VerdictFiles(options.verdicts)
+            product.env |= stack.enter_context(helper).settings
+        scores = {"kind": "topics", "sessions": len(sessions)} | score_topics(product, sessions, helper)
+        if options.ledger:
+            shutil.copy(product.folder / "topic-memory.json", options.ledger)
+        return scores
 
 
 def cue_writer(product, labelled, options):
@@ -72,6 +92,7 @@ def as_table(report):
         lines.append("  ".join([*labels, *figures]))
     if with_files := report.get("with files"):
         lines.append("with files: " + ", ".join(f"{name} {as_cell(n)}" for name, n in with_files.items()))
+    lines += [f"helper: {value:,.2f} {name}" for name, value in report.get("helper", {}).items()]
     return "\n".join(lines)
 
 
@@ -89,7 +110,7 @@ def main():
     parser.add_argument(
         "--unrelated", type=int, default=0, metavar="N", help="also store N unrelated entries"
     )
-    parser.add_argument("--project", metavar="NAME", help="score one project of a recall set")
+    parser.add_argument("--project", metavar="NAME", help="score one project")
     cues = parser.add_mutually_exclusive_group()
     cues.add_argument("--no-cues", action="store_true", help="leave out the set's cues and triggers")
     cues.add_argument(
@@ -101,6 +122,12 @@ def main():
         metavar="FOLDER",
         help="write the requests for cues to NNN.request.txt, and take the answers from NNN.answer.txt",
     )
+    parser.add_argument(
+        "--verdicts",
+        metavar="labels|FOLDER",
+        help="topics: a helper model that answers from the labels, or by files in FOLDER",
+    )
+    parser.add_argument("--ledger", type=Path, metavar="FILE", help="topics: save the final ledger here")
     parser.add_argument("--json", action="store_true", help="print one JSON value")
     options = parser.parse_args()
     try:

@@ -64,6 +64,7 @@ class LabelledTurn(msgspec.Struct, frozen=True):
     user: str
     assistant: str
     topic: str | None
+    files: list[str] = []
 
 
 class LabelledSession(msgspec.Struct, frozen=True):

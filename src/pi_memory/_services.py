@@ -31,7 +31,7 @@ if TYPE_CHECKING:  # these import NumPy, which a command that only saves must no
     from pi_memory._embedding import Embedder
     from pi_memory._recall.index import Index
     from pi_memory._topics.ledger import Ledger
-    from pi_memory._topics.topics import Topics
+    from pi_memory._topics.tracking import Tracker
 
 T = TypeVar("T")
 _CALLERS_KEPT = 256
@@ -141,13 +141,12 @@ class Services:
         )
 
     @property
-    def topics(self) -> "Topics":
+    def topics(self) -> "Tracker":
         """The tracker, which follows each session from topic to topic."""
-        from pi_memory._topics.topics import Topics
+        from pi_memory._topics.tracking import Tracker
 
-        log_file = self.settings.topic_log
         return self._once(
-            "topics", lambda: Topics(self.ledger, self.embedder, log_file, self.state, self.jobs)
+            "topics", lambda: Tracker(self.ledger, self.settings.topic_log, self.state, self.jobs)
         )
 
     def helper(
@@ -185,7 +184,7 @@ class Services:
     def switch_embedder(self, settings: Settings) -> None:
         """Use the embedder that these settings name from now on, and close all that used the old one."""
         with self._lock:
-            old = [self._made.pop(name) for name in ("topics", "index", "embedder") if name in self._made]
+            old = [self._made.pop(name) for name in ("index", "embedder") if name in self._made]
             self.settings = settings
         for service in old:
             service.close()

@@ -8,8 +8,6 @@ import pytest
 
 from product import LATE_SECONDS, BenchmarkError, LateReply, repeat_if_late, scratch_product
 from scoring.bm25 import Bm25, terms_of
-from scoring.sets import LabelledSession, LabelledTurn
-from scoring.topics import play
 
 from support import ROOT
 
@@ -29,22 +27,19 @@ def test_the_baseline_prefers_rare_terms_then_short_texts():
 
 
 @pytest.mark.slow
-def test_a_project_is_played_afresh_when_the_sidecar_stalls():
-    turn = LabelledTurn("Fix the duplicate payments in the Stripe webhook handler", "Done.", "a")
-    sessions, attempts = [LabelledSession("s1", "shop", [turn])], []
+def test_a_reply_is_asked_for_again_when_the_sidecar_stalls():
+    attempts = []
     with scratch_product(ROOT, embedder="hash") as product, product.sidecar() as sidecar:
 
-        def play_after_a_stall(attempt):
+        def ask_after_a_stall(attempt):
             attempts.append(attempt)
             if attempt == 0:
                 sidecar.process.send_signal(signal.SIGSTOP)
                 threading.Timer(2 * LATE_SECONDS, sidecar.process.send_signal, [signal.SIGCONT]).start()
-            return play(product, sidecar, sessions, attempt)
+            return sidecar.ask_in_time("ping")
 
-        [topic] = repeat_if_late(play_after_a_stall)
-        seen = product.cli("topics", "list", cwd=product.project_folder(("shop", attempts[-1])))
+        assert repeat_if_late(ask_after_a_stall)["type"] == "pong"
     assert len(attempts) > 1
-    assert [each["id"] for each in seen] == [topic]
 
 
 def test_replies_that_are_always_late_give_no_score():

@@ -14,7 +14,7 @@ DECISION = "exponential backoff with at most 5 attempts"
 README = "Unrelated: the logo on the docs site is blurry on retina screens, can you fix the header image?"
 REPLIES = {
     WEBHOOK: f"We decided to retry webhook events by {DECISION}. The dead-letter queue is not done yet.",
-    README: "I replaced the PNG logo in the docs header with an SVG, so it is sharp on retina screens.",
+    README: "We chose an SVG for the logo in the docs header, so it is sharp on retina screens.",
 }
 
 
@@ -100,17 +100,19 @@ def test_a_sidecar_killed_straight_after_a_turn_has_lost_nothing(box):
 def test_a_slow_verdict_holds_up_nothing_and_still_corrects_the_ledger(box):
     go = threading.Event()
 
-    def verdict(_):
+    def verdict(asked):
         go.wait(60)
-        return json.dumps(
-            {"work": True, "topic": "new", "type": "bug", "title": "Webhook retries", "tags": ["Stripe"]}
-        )
+        described = {"type": "bug", "title": "Webhook retries", "tags": ["Stripe"]}
+        return json.dumps({"turns": dict.fromkeys(asked["turns"], "t1"), "topics": {"t1": described}})
 
     box.set(helper_model="")
     box.llm.default = answering(verdict)
     with box.rpc() as pi:
-        pi.prompt(WEBHOOK)
-        until(lambda: any(map(is_verdict, box.llm.requests)))
+        box.llm.script.append(tool("read", path="billing/webhooks.py"))
+        for prompt in (WEBHOOK, "add jitter", "and a test"):
+            pi.prompt(prompt)
+        asked = until(lambda: next(filter(is_verdict, box.llm.requests), None))
+        assert json.loads(talk(asked))["turns"]["1"]["files"] == ["billing/webhooks.py"]
         pi.prompt("continue")
         assert "Saved" in pi.say("/remember a fact")
         go.set()
@@ -122,7 +124,8 @@ def test_a_garbage_verdict_changes_nothing(box):
     box.set(helper_model="mock/small")
     box.llm.default = answering(lambda _: '{"work": "perhaps", ]')
     with box.rpc() as pi:
-        pi.prompt(WEBHOOK)
+        for prompt in (WEBHOOK, "add jitter", "and a test"):
+            pi.prompt(prompt)
         log = box.agent_dir / "topic-memory.log"
         until(lambda: log.exists() and "not a verdict" in log.read_text())
         assert pi.notices() == []

@@ -313,7 +313,7 @@ def test_the_fallback_is_the_sessions_model_and_gets_no_other_providers_key(fold
     ledger, log = folder.root / "topic-memory.json", folder.terminal.agent_dir / "topic-memory.log"
     ledger.write_text(json.dumps({"version": 1, "topics": [], "config": {"fallbackModel": fallback}}))
 
-    verdict = json.dumps({"work": True, "topic": "new", "title": "From the fallback"})
+    verdict = json.dumps({"turns": {"1": "t1"}, "topics": {"t1": {"title": "From the fallback"}}})
 
     def answer(call):
         return RuntimeError("overloaded") if call["model"] == "one/bad" else verdict
@@ -322,6 +322,7 @@ def test_the_fallback_is_the_sessions_model_and_gets_no_other_providers_key(fold
     with folder.sidecar(answer) as sidecar:
         sidecar.ask("preflight", **turn)
         sidecar.ask("settle", **turn, reply="The webhook sender now retries five times.")
+        sidecar.ask("shutdown", **turn)
         if second_calls:
             until(lambda: "From the fallback" in ledger.read_text())
         else:

@@ -39,8 +39,8 @@ class Conversation:
             self.marks.append(reply["marks"])
         return reply
 
-    def settle(self, prompt, reply, **settings):
-        self.request("settle", {"prompt": prompt, "reply": reply}, **settings)
+    def settle(self, prompt, reply, files=(), **settings):
+        self.request("settle", {"prompt": prompt, "reply": reply, "files": list(files)}, **settings)
 
     def command(self, name, args=""):
         """Run a slash command, and return the dialogs and notices that it showed."""

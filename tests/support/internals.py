@@ -14,9 +14,9 @@ from pi_memory._recall.chunks import key_of
 from pi_memory._recall.index import Index
 from pi_memory._recall.query import Query
 from pi_memory._topics.actions import import_topics
-from pi_memory._topics.gathered import Gathered
 from pi_memory._topics.ledger import Ledger
-from pi_memory._topics.topics import Topics
+from pi_memory._topics.model import now_ms
+from pi_memory._topics.tracking import Tracker
 from pi_memory._workspace.folder import GLOBAL, Folder
 from pi_memory._workspace.jobs import Jobs
 from pi_memory._workspace.project import Projects
@@ -29,31 +29,24 @@ class InProcessTracker:
 
     SESSION = "one"
 
-    def __init__(self, sandbox, embedder=None):
-        self._folder, self._embedder = Folder(sandbox.folder), embedder or HashEmbedder()
-        projects = Projects(self._folder)
+    def __init__(self, sandbox):
+        folder = Folder(sandbox.folder)
+        projects = Projects(folder)
         self.project = projects.find(sandbox.project)
-        self.log = sandbox.agent_dir / "topic-memory.log"
-        self._state = State(self._folder)
-        self.ledger = Ledger(self._folder, History(self._folder, self._state), projects, sandbox.agent_dir)
-        self.topics = Topics(
-            self.ledger, self._embedder, self.log, self._state, Jobs(self._folder, self._state)
-        )
+        self._state = State(folder)
+        self._jobs = Jobs(folder, self._state)
+        self.ledger = Ledger(folder, History(folder, self._state), projects, sandbox.agent_dir)
+        self.topics = Tracker(self.ledger, sandbox.agent_dir / "topic-memory.log", self._state, self._jobs)
 
     def turn(self, prompt, reply="ok"):
         """Track a prompt and its reply, and return the prompt's topic."""
-        vector = Query(prompt, self._embedder).vector(None)
-        choice = self.topics.choose(self.SESSION, self.project, prompt, vector)
-        self.topics.settle(self.SESSION, self.project, prompt, reply)
+        choice = self.topics.choose(self.SESSION, self.project, Query(prompt, None))
+        self.topics.settle(self.SESSION, self.project, prompt, reply, (), now_ms(), review=False)
         return choice.topic
 
     def add(self, topic_id):
         """Write one new topic to the ledger, as the user."""
         import_topics(self.ledger, Actor("user"), [{"id": topic_id, "title": "Work"}])
-
-    def embedded(self, topic):
-        """For each exchange that the topic has gathered, whether it has its vectors."""
-        return [bool(exchange.vectors) for exchange in Gathered(self._folder).of(topic)]
 
     def break_session_storage(self):
         """Make every attempt to save a session's topic fail."""
@@ -64,7 +57,7 @@ class InProcessTracker:
             )
 
     def close(self):
-        self.topics.close()
+        self._jobs.close()
 
 
 def write_lock(memory_folder):

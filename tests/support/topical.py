@@ -13,7 +13,7 @@ WEBHOOK = (
 )
 LOGO = (
     "Unrelated: the logo on the docs site is blurry on retina screens",
-    "I replaced the PNG logo in the docs header with an SVG.",
+    "We chose an SVG for the logo in the docs header, in place of the PNG.",
 )
 SECRET = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 

@@ -6,11 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from pi_memory._embedding.local import LocalEmbedder
 from pi_memory._topics import card, matching
 from pi_memory._topics.model import Source, Topic
 
-from support.harness import files_holding, until
+from support.harness import files_holding
 from support.internals import InProcessTracker
 from support.topical import SECRET, WEBHOOK, LedgerFile
 
@@ -50,9 +49,11 @@ def test_a_thread_that_reads_meanwhile_costs_no_write(tracker, terminal):
 def test_bonuses_add_to_dice_only_where_there_is_overlap(tracker):
     project = tracker.project
     topic = Topic(id="a", title="red green blue", tags=("cat", "dog"), project_id=project.id, source=Source())
-    assert matching.score(frozenset({"red", "green", "cat"}), topic, project) == pytest.approx(2 / 3 + 0.25)
-    assert matching.score(frozenset({"red", "green", "cow"}), topic, None) == pytest.approx(2 / 3)
-    assert matching.score(frozenset({"cat", "dog"}), topic, project) == 0
+    assert matching.hot_score(frozenset({"red", "green", "cat"}), topic, project) == pytest.approx(
+        2 / 3 + 0.25
+    )
+    assert matching.hot_score(frozenset({"red", "green", "cow"}), topic, None) == pytest.approx(2 / 3)
+    assert matching.hot_score(frozenset({"cat", "dog"}), topic, project) == 0
 
 
 def test_a_cards_mark_ignores_its_age():
@@ -68,12 +69,6 @@ def test_context_has_the_title_and_the_last_prompt(tracker):
     assert tracker.topics.context(tracker.SESSION).splitlines()[1:] == [WEBHOOK[0], "add jitter to it too"]
 
 
-def test_a_switch_to_no_topic_leaves_the_session_without_one(tracker):
-    assert tracker.turn(*WEBHOOK)
-    tracker.topics.switch(tracker.SESSION, None)
-    assert tracker.topics.active(tracker.SESSION) is None
-
-
 def test_a_prompt_with_half_a_surrogate_pair_is_masked_and_saved(tracker, terminal):
     topic = tracker.turn(f"the deploy job rejects the token {SECRET}, find out why \ud800", "It had expired.")
     tracker.topics.flush()
@@ -85,13 +80,3 @@ def test_a_session_keeps_its_topic_when_that_cannot_be_saved(tracker, terminal):
     assert tracker.turn(*WEBHOOK).id == tracker.topics.active(tracker.SESSION).id
     tracker.topics.flush()
     assert "Saving a session's topic failed" in terminal.cli("status").stdout
-
-
-@pytest.mark.slow
-def test_a_turn_does_not_wait_for_the_model_and_is_embedded_later(terminal):
-    with closing(LocalEmbedder()) as cold, closing(InProcessTracker(terminal, cold)) as tracker:
-        topic = tracker.turn(*WEBHOOK)
-        assert tracker.embedded(topic) == [False]
-        assert cold.wait()
-        tracker.turn("continue")
-        until(lambda: all(tracker.embedded(topic)))

@@ -1,15 +1,17 @@
-"""Which topic a prompt gets, and when its card is sent: with the real model, and by words alone."""
+"""Which topic a prompt gets, and when its card is sent, by the plain rules."""
+
+import time
 
 import pytest
 
 from support.harness import until
 from support.topical import LOGO, WEBHOOK, decisions
 
-by_meaning = pytest.mark.parametrize("chat", ["meaning"], indirect=True)
-by_meaning_and_by_words = pytest.mark.parametrize("chat", ["meaning", "words"], indirect=True)
+
+def days_ago(days):
+    return int((time.time() - days * 86_400) * 1000)
 
 
-@by_meaning_and_by_words
 def test_a_return_from_a_detour_brings_the_decisions_on_that_turn(chat):
     webhook, logo = chat.turn(*WEBHOOK).topic, chat.turn(*LOGO).topic
     assert chat.saved()[logo]["derivedFrom"] == webhook
@@ -28,7 +30,6 @@ def test_a_way_back_that_is_said_outright_is_sure(chat, prompt):
     assert topic == webhook and "exponential backoff" in card
 
 
-@by_meaning_and_by_words
 @pytest.mark.parametrize("prompt", ["go back to the PNG", "go back to the previous one"])
 def test_going_back_on_a_change_stays(chat, prompt):
     chat.turn(*WEBHOOK)
@@ -36,7 +37,6 @@ def test_going_back_on_a_change_stays(chat, prompt):
     assert logo and chat.prompt(prompt).topic == logo
 
 
-@by_meaning_and_by_words
 def test_a_return_in_chinese(chat):
     login = chat.turn("登录页面偶尔超时，帮我查一下原因", "结论：连接池过小，已从 5 调到 20。").topic
     export = chat.turn("换个话题，给订单列表加个导出 Excel 的功能", "已加上导出按钮。").topic
@@ -45,7 +45,6 @@ def test_a_return_in_chinese(chat):
     assert topic == login and "连接池" in card
 
 
-@by_meaning_and_by_words
 def test_another_session_resumes_a_topic_by_name(chat):
     webhook = chat.turn(*WEBHOOK).topic
     chat.turn(*LOGO)
@@ -53,7 +52,6 @@ def test_another_session_resumes_a_topic_by_name(chat):
     assert topic == webhook and "exponential backoff" in card
 
 
-@by_meaning_and_by_words
 @pytest.mark.parametrize(
     "prompt", ["yes", "ok", "do it", "why?", "add a test for it", "still failing", "改吧", "好"]
 )
@@ -63,7 +61,6 @@ def test_a_terse_follow_up_stays(chat, prompt):
     assert webhook and chat.prompt(prompt).topic == webhook
 
 
-@by_meaning_and_by_words
 @pytest.mark.parametrize("prompt", ["thanks!", "你好", ""])
 def test_chatter_has_no_topic_and_leaves_the_active_one(chat, prompt):
     webhook = chat.turn(*WEBHOOK).topic
@@ -84,17 +81,16 @@ def test_chatter_has_no_topic_and_leaves_the_active_one(chat, prompt):
 )
 def test_a_bare_continue_takes_this_projects_latest_open_topic(chat, prompt):
     chat.ledger.write(
-        {"id": "old", "title": "Old", "lastUpdated": 1},
-        {"id": "latest", "title": "Latest", "lastUpdated": 2, "status": "blocked"},
-        {"id": "done", "title": "Done", "lastUpdated": 3, "status": "done"},
-        {"id": "theirs", "title": "Theirs", "lastUpdated": 4, "project": str(chat.project("blog"))},
+        {"id": "old", "title": "Old", "lastUpdated": days_ago(4)},
+        {"id": "latest", "title": "Latest", "lastUpdated": days_ago(3), "status": "blocked"},
+        {"id": "done", "title": "Done", "lastUpdated": days_ago(2), "status": "done"},
+        {"id": "theirs", "title": "Theirs", "lastUpdated": days_ago(1), "project": str(chat.project("blog"))},
     )
     topic, card = chat.turn(prompt)
     assert topic == "latest" and "Topic: Latest" in card
     assert chat.turn(prompt, session="two", project="empty").topic is None
 
 
-@by_meaning_and_by_words
 def test_another_projects_topic_is_chosen_only_by_the_user(chat):
     webhook = chat.turn(*WEBHOOK).topic
     for name, prompt in (("wiki", WEBHOOK[0]), ("forum", "back to the webhook thing")):
@@ -105,12 +101,6 @@ def test_another_projects_topic_is_chosen_only_by_the_user(chat):
     chat.run("switch", webhook, project="blog")
     assert chat.turn("what is left to do here?", session="two").topic == webhook
     assert chat.prompt(WEBHOOK[0], "three", "blog").topic not in (webhook, None)
-
-
-@by_meaning
-def test_a_question_of_general_knowledge_is_chatter(chat):
-    chat.turn(*WEBHOOK)
-    assert chat.prompt("btw what's the difference between a frog and a toad?").topic is None
 
 
 def test_the_hot_path_follows_the_threshold_and_the_status(chat):
@@ -130,28 +120,63 @@ def test_the_hot_path_follows_the_threshold_and_the_status(chat):
     assert how(again) != "hot"
 
 
-@by_meaning_and_by_words
-def test_the_reply_can_move_an_exchange_to_the_topic_it_was_about(chat):
-    webhook, logo = chat.turn(*WEBHOOK).topic, chat.turn(*LOGO).topic
-    reply = (
-        "Stripe webhook events now retry eight times with exponential backoff when the handler returns 500."
-    )
-    assert chat.turn("make it eight", reply).topic == logo
-    assert chat.active() == webhook
-    assert decisions(chat.saved()[webhook])[-1] == reply
-    assert decisions(chat.saved()[logo]) == [LOGO[1]]
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "ok, make muted a little brighter",
+        "the next item in the list should be bold",
+        "does that also hold when Stripe webhook events get lost?",
+        "按钮再大一点，颜色换成蓝色",
+    ],
+)
+def test_a_prompt_stays_whatever_it_looks_like(chat, prompt):
+    chat.turn(*WEBHOOK)
+    logo = chat.turn(*LOGO).topic
+    assert chat.turn(prompt).topic == logo and len(chat.saved()) == 2
 
 
-@by_meaning
-def test_an_adopted_topic_is_found_at_once_by_its_words_and_later_by_its_meaning(chat):
-    def trial():
-        shown = chat.session("two").command("memory", "why let's get back to that login timeout problem")
-        return "修复登录超时问题" in str(shown)
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Different thing: the invoice PDF cuts a row in half",
+        "Great, thanks. Next task: upgrade us to node 24",
+        "let's move on to the CSV export",
+        "另外一个问题，订单导出很慢",
+    ],
+)
+def test_an_announced_change_opens_a_topic(chat, prompt):
+    webhook = chat.turn(*WEBHOOK).topic
+    assert chat.turn(prompt).topic not in (webhook, None)
 
-    chat.ledger.write({"id": "csv", "title": "Add CSV export"}, {"id": "login", "title": "修复登录超时问题"})
-    assert chat.prompt("back to the CSV export").topic == "csv"
-    until(trial)
-    assert chat.prompt("let's get back to that login timeout problem", "two").topic == "login"
+
+def test_earlier_work_that_looks_alike_is_recalled_once_and_not_joined(chat):
+    webhook = chat.turn(*WEBHOOK).topic
+    before, alike = chat.saved()[webhook], "Stripe webhook events get lost again when the handler returns 503"
+    topic, card = chat.turn(alike, "We decided to raise the pool size to twenty.", session="two")
+    assert topic not in (webhook, None) and "Possibly related" in card and "exponential backoff" in card
+    assert chat.session("two").why(alike)["related"].startswith("Stripe webhook events")
+    assert "exponential backoff" not in chat.turn(alike, session="two").card
+    assert chat.saved()[webhook] == before
+    assert not chat.turn("add a dark mode to the settings page", session="three").card
+
+
+@pytest.mark.parametrize(
+    "prompt", ["刚才登录那个，再查一下", "上次那个登录的问题怎么样了", "where were we on 登录?"]
+)
+def test_a_new_session_names_earlier_work_in_passing(chat, prompt):
+    login = chat.turn("登录页面偶尔超时，帮我查一下原因", "结论：连接池过小，已从 5 调到 20。").topic
+    chat.turn(*LOGO)
+    topic, card = chat.turn(prompt, session="two")
+    assert topic == login and "连接池" in card and "Possibly" not in card
+
+
+def test_an_idle_topic_is_dormant_until_it_is_named(chat):
+    chat.ledger.write({"id": "csv", "title": "Add CSV export", "lastUpdated": days_ago(30)})
+    assert chat.turn("continue") == (None, "")
+    assert "dormant" in chat.sandbox.cli("topics", "list", cwd=chat.project()).stdout
+    topic, card = chat.turn("back to the CSV export")
+    assert topic == "csv" and "dormant" in card
+    assert chat.turn("continue", session="two").topic == "csv"
 
 
 def test_a_card_is_sent_only_when_the_model_lacks_it(chat):
@@ -187,7 +212,6 @@ def test_finished_work_closes_and_reopens_when_something_remains(chat):
     assert chat.saved()[webhook]["status"] == "in_progress"
 
 
-@by_meaning_and_by_words
 @pytest.mark.parametrize("prompt", ["great, that's all, close this topic", "这个任务完成了，谢谢"])
 def test_the_user_closes_the_active_topic_however_politely(chat, prompt):
     webhook = chat.turn(*WEBHOOK).topic
@@ -195,7 +219,6 @@ def test_the_user_closes_the_active_topic_however_politely(chat, prompt):
     assert chat.saved()[webhook]["status"] == "done"
 
 
-@by_meaning_and_by_words
 def test_a_way_back_in_unknown_words_does_not_bring_the_detours_card(chat):
     chat.turn(*WEBHOOK)
     chat.turn(*LOGO)

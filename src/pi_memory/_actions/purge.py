@@ -1,4 +1,4 @@
-"""The verb `purge`: forget an entry, and erase its words from every file that we keep."""
+"""The verbs that purge: remove an entry or a topic, and erase its words from every file that we keep."""
 
 import re
 from collections.abc import Sequence
@@ -19,8 +19,16 @@ from pi_memory._entries.purged import LINE_ID
 from pi_memory._entries.store import Store
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
+from pi_memory._topics import actions as topic_actions
+from pi_memory._topics import browse
+from pi_memory._topics import changes as topic_changes
+from pi_memory._topics.model import Topic
+from pi_memory._topics.sessions import Turn
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import GLOBAL, Folder
+
+_TELLING_BYTES = 30
+"""An opening prompt so long is erased from search wherever it is quoted. A shorter one is too common."""
 
 
 class Purged(msgspec.Struct, frozen=True):
@@ -67,6 +75,31 @@ def purge(services: Services, caller: Caller, id_: str) -> Purged:
     erase_copies(services, caller, ids, texts)
     blanked = msgspec.structs.replace(entry, text=PURGED)
     return Purged(blanked, [copy.id for copy in copies], _files_holding(services.folder, texts))
+
+
+def purge_topic(services: Services, caller: Caller, topic_id: str) -> Topic:
+    """Delete a topic, live or already deleted, and erase its words and its sessions' messages.
+
+    Returns it with no word in it. Only the user can.
+    """
+    caller.require_user("purge a topic")
+    services.jobs.wait_for_queued_jobs()
+    recorded = services.store.history
+    with services.folder.lock():
+        live = services.ledger.topics()
+        merged = {id_ for topic in live.values() for id_ in topic.merged_from}
+        gone = {
+            id_: topic
+            for id_, topic in topic_changes.deleted(recorded.removals()).items()
+            if id_ not in merged
+        }
+        topic = browse.find(gone | dict(live), topic_id)
+        ids = topic_actions.purge(services.ledger, caller.actor, topic)
+        recorded.blank(ids, [])
+    erase_copies(services, caller, ids, [])
+    if not topic.stints or len(topic.source.first_seen.encode()) >= _TELLING_BYTES:
+        erase_messages(services, texts=[topic.source.first_seen.removesuffix("…")])
+    return Topic(id=topic.id, title=PURGED)
 
 
 def _find_live_or_past(services: Services, caller: Caller, id_: str) -> Entry:
@@ -135,9 +168,7 @@ def _files_holding(folder: Folder, texts: Sequence[str]) -> list[str]:
 
 
 def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: Sequence[str]) -> None:
-    """Erase purged entries from cues, the review queue, traces, logs, saved caps, indexes and topics."""
-    from pi_memory._topics.actions import scrub
-
+    """Erase purged entries and topics from every place but the Markdown and history."""
     services.store.cues.erase(services.store.scopes(), set(ids))
     services.store.stale.erase(set(ids))
     with services.folder.lock():
@@ -151,7 +182,11 @@ def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: 
     def blanked(text: str) -> str:
         return "\n".join(without(line, texts) for line in text.split("\n"))
 
+    def is_purged(turn: Turn) -> bool:
+        return turn.topic in ids or any(blanked(text) != text for text in turn.texts)
+
     erase_traces(services)
+    services.topics.forget_turns(is_purged)
     services.jobs.rewrite_failures(blanked)
     services.state.erase_deleted()
     for path in (*services.folder.logs.glob("*.log*"), caller.settings.topic_log):
@@ -161,5 +196,6 @@ def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: 
     save_caps(services, caller, everywhere=True)
     services.index.purge()
     for text in texts:
-        scrub(services.ledger, text)
-    erase_messages(services, texts=texts)
+        topic_actions.scrub(services.ledger, text)
+    stints = topic_changes.purged_stints(services.store.history.changes_to(ids))
+    erase_messages(services, spans=[(s.session, s.since, s.until) for s in stints], texts=texts)

@@ -64,7 +64,7 @@ def undo(services: Services, caller: Caller, step_id: str | None) -> Undone:
         if not caller.is_user and (Actor(first.who, first.session) != caller.actor or caller.settings.review):
             raise PiMemoryError("Only the user can undo that step.")
         entries = [change for change in changes if change.kind == "entry"]
-        purged = any(change.op == "purge" for change in entries)
+        purged = any(change.op == "purge" for change in changes)
         with writing(services, caller, "undo", first.step) as step:
             kept = [
                 c.id for c in _net_changes(entries) if purged or not _revert_change(services, caller, step, c)

@@ -53,6 +53,8 @@ class Trace(msgspec.Struct, kw_only=True):
     score: float = 0.0
     card: bool = False
     """Whether the topic's card went in."""
+    related: str = ""
+    """The title of the topic whose card went in as possibly related."""
     semantic: bool = False
     """False when recall went by words alone."""
     min_relevance: float
@@ -104,7 +106,8 @@ def make_trace(
         prompt=brief(prompt),
         topic=choice.topic.id if choice.topic else None,
         title=brief(choice.topic.title) if choice.topic else "",
-        how=f"{choice.how} (unsure)" if choice.topic and not choice.sure else choice.how,
+        how=choice.how,
+        related=brief(choice.related.title) if choice.related else "",
         score=round(float(choice.score), 3),
         semantic=ranking.semantic,
         min_relevance=caller.settings.min_relevance,
@@ -139,9 +142,9 @@ def _try_prompt(services: Services, caller: Caller, prompt: str, deadline: float
     stopwatch = Stopwatch()
     with stopwatch.step("embedding"):
         query = services.index.ask(prompt)
-        vector = query.vector(deadline)
+        query.vector(deadline)
     with stopwatch.step("topic"):
-        choice = services.topics.choose(caller.session, caller.project, prompt, vector, trial=True)
+        choice = services.topics.try_prompt(caller.session, caller.project, query)
     with stopwatch.step("recall"):
         ranking = services.index.rank(query, caller.scopes, caller.settings, deadline=deadline)
     return make_trace(caller, prompt, choice, ranking, *select_for_message(ranking.hits, ()), stopwatch)

@@ -5,6 +5,7 @@ import sys
 import click
 
 from pi_memory._actions import topics
+from pi_memory._actions.purge import purge_topic
 from pi_memory._cli.base import Invocation, cli, pass_run
 from pi_memory._errors import PiMemoryError
 from pi_memory._topics.model import Topic
@@ -138,10 +139,17 @@ def merge_command(run: Invocation, id_: str, into: str) -> None:
 
 @topics_group.command()
 @id_argument
+@click.option("--purge", is_flag=True, help="Also erase its words from history and search. There is no undo.")
 @pass_run
-def delete_command(run: Invocation, id_: str) -> None:
+def delete_command(run: Invocation, id_: str, purge: bool) -> None:
     """Delete a topic, and every reference to it."""
-    _show(run, topics.delete(run.services, run.caller, id_), "Deleted")
+    if purge:
+        topic = purge_topic(run.services, run.caller, id_)
+        run.show(
+            topic.as_dict(), f"Purged {topic.id}. Your agent's own session files still hold the conversation."
+        )
+    else:
+        _show(run, topics.delete(run.services, run.caller, id_), "Deleted")
 
 
 @topics_group.command()

@@ -26,7 +26,9 @@ _NOT_ADD_OR_EDIT = "op NOT IN ('add', 'edit')"
 """SQLite uses the index of the rarer operations only for a query that says this."""
 _QUOTE_BYTES, _OPENING_CHARS = 8, 12
 Snapshot = dict[str, Any]
-_ID_FIELDS = frozenset({"id", "type", "status", "links", "derivedFrom", "project", "project_id"})
+_ID_FIELDS = frozenset(
+    {"id", "type", "status", "links", "derivedFrom", "mergedFrom", "stints", "project", "project_id", "by"}
+)
 _MERGED_WHY = re.compile(r"(?:merged: see|a repeat of) (\S+)")
 _REPLACED_WHY = re.compile(r"replaced: see (\S+)")
 
@@ -281,7 +283,7 @@ class History:
         return self._tombstones[1]
 
     def purges(self) -> list[Change]:
-        """Every purge of an entry."""
+        """Every purge of an entry or a topic."""
         return self._where(f"{_NOT_ADD_OR_EDIT} AND op = 'purge'")
 
     def forgettings(self, text: str, scopes: Collection[str]) -> list[Change]:
@@ -290,7 +292,7 @@ class History:
         return [change for change in here if _removed(change, text)]
 
     def blank(self, ids: Collection[str], texts: Sequence[str]) -> None:
-        """Erase the text of these entries, and these texts wherever else history quotes them."""
+        """Erase the words of these entries or topics, and these texts wherever else history quotes them."""
         # A line with none of these cannot change, and is not decoded. `\u` may spell any character.
         quoted = (msgspec.json.encode(word)[1:-1] for word in (*ids, *(t[:_OPENING_CHARS] for t in texts)))
         needles = {b"\\u", *quoted}
@@ -334,7 +336,9 @@ def _blanked(line: bytes, ids: Collection[str], texts: Sequence[str]) -> bytes |
             return {key: inner if key in _ID_FIELDS else erased(inner) for key, inner in value.items()}
         if isinstance(value, list):
             return [erased(inner) for inner in value]
-        return without(value, texts) if isinstance(value, str) else value
+        if not (value and isinstance(value, str)):
+            return value
+        return PURGED if change.kind != "entry" and change.id in ids else without(value, texts)
 
     def erased_entry(state: Snapshot) -> Snapshot:
         # Another entry that merely holds these words must still be undoable.
@@ -345,7 +349,7 @@ def _blanked(line: bytes, ids: Collection[str], texts: Sequence[str]) -> bytes |
 
     # As a dict, so that the line keeps exactly the fields that its writer gave it.
     old = msgspec.json.decode(line)
-    new = old | ({"why": erased(change.why)} if change.why else {})
+    new = old | ({"why": without(change.why, texts)} if change.why else {})
     for key in ("before", "after"):
         if old.get(key):
             new[key] = erased_entry(old[key]) if change.kind == "entry" else erased(old[key])

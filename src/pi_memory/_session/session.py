@@ -18,6 +18,7 @@ from pi_memory._actions.switch import why_off
 from pi_memory._actions.why import Stopwatch
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._learning import intake, intent, news, sessions
+from pi_memory._llm.helper import Helper
 from pi_memory._llm.spend import LimitReached
 from pi_memory._recall import render
 from pi_memory._recall.cap import Cap
@@ -38,7 +39,6 @@ if TYPE_CHECKING:  # these import NumPy, which the cap of a cold start must not 
     from pi_memory._recall.index import Hit, Query, Ranking
     from pi_memory._topics.card import Card
     from pi_memory._topics.choosing import Choice
-    from pi_memory._topics.slow import VerdictJob
 
 _RESERVE_SECONDS = 0.05
 """Kept back from a turn's deadline for all that follows the wait for the prompt's vector."""
@@ -82,6 +82,10 @@ class Session:
         """Whether memory is off here. Every event then gives nothing and keeps nothing."""
         return bool(why_off(self.services, self.caller))
 
+    @property
+    def _keeps_topics(self) -> bool:
+        return not (self.is_off or self.caller.subagent or self.caller.ephemeral)
+
     def start(self, *, user_is_watching: bool) -> str:
         """The session has begun. Warm up, and return what was learned since the user was last told."""
         services, caller = self.services, self.caller
@@ -118,7 +122,7 @@ class Session:
         with self.services.store.cached_reads():
             corrections = self._check_context(context)
             ranking = self._recall(query, search_by)
-            choice, card = self._follow_topic(prompt, query, context, deadline)
+            choice, card = self._follow_topic(query, context, deadline)
             if rewrite:
                 ranking = self._recall_by_rewrite(rewrite, query, ranking, search_by)
             recalled, left_out = select_for_message(ranking.hits, corrections.in_context)
@@ -128,7 +132,7 @@ class Session:
 
         self.services.turns.begin(self.caller.session, query, len(recalled))
         trace.record_prompt(
-            self, prompt, choice, ranking, recalled, left_out, bool(card), corrections.removed
+            self, prompt, choice, ranking, recalled, left_out, bool(card and card.mark), corrections.removed
         )
         self._ask_for_sync(auto_sync.at_prompt)
         self._check_against_repository()
@@ -163,21 +167,25 @@ class Session:
         marks = Marks(digests_of([*explaining, *fitting]), disputes=disputes.marks)
         return Injection(message=message, marks=marks)
 
-    def reply(self, prompt: str, reply: str) -> None:
-        """The agent has answered. Queue the session, and keep what the reply decided with its topic."""
+    def reply(self, prompt: str, reply: str, files: Sequence[str] = ()) -> None:
+        """The agent has answered, having touched these files. Queue the session, and update its topic."""
         services, caller = self.services, self.caller
         self._queue_for_learning("settled")
-        if self.is_off or caller.subagent or caller.ephemeral:
+        if not self._keeps_topics:
             return
-        services.jobs.run_in_order("Preparing the memory folder", self._keep_project_current)
-        self._check_against_repository()
-        prompt = caller.host.user_words(prompt, self.commands)
-        self._index_for_search(prompt, reply)
-        self._ask_for_sync(auto_sync.after_turn)
-        if prompt and (job := services.topics.settle(caller.session, caller.project, prompt, reply)):
-            services.jobs.run_concurrently(
-                "Reviewing a topic", partial(self._review_topic, job), caller.scope
-            )
+        prompt, now = caller.host.user_words(prompt, self.commands), time.time_ns() // 1_000_000
+        try:
+            if prompt:
+                has_helper = self._topic_helper() is not None
+                services.topics.settle(
+                    caller.session, caller.project, prompt, reply, files, now, review=has_helper
+                )
+                self._review_topics(ended=False)
+        finally:  # these are queued last, as `settle` waits for the jobs ahead of its own
+            services.jobs.run_in_order("Preparing the memory folder", self._keep_project_current)
+            self._check_against_repository()
+            self._index_for_search(prompt, reply, now)
+            self._ask_for_sync(auto_sync.after_turn)
 
     def compacted(self, compaction_id: str, export: str) -> None:
         """The host has compacted the conversation. Save the summary's Memory Export, in the background."""
@@ -195,6 +203,9 @@ class Session:
         self._queue_for_learning(reason)
         if not (self.caller.subagent or self.caller.ephemeral):
             self._ask_for_sync(auto_sync.at_session_end)
+        if reason != "reload" and self._keeps_topics:
+            with self._going_on_without_topics():
+                self._review_topics(ended=True)
 
     def status_line(self) -> str:
         """What the host's status line shows of memory."""
@@ -230,25 +241,24 @@ class Session:
 
     @timed("topic")
     def _follow_topic(
-        self, prompt: str, query: "Query", context: ModelContext, deadline: float
+        self, query: "Query", context: ModelContext, deadline: float
     ) -> tuple["Choice", "Card | None"]:
-        """The prompt's topic, and its card if the choice is sure and the model lacks it."""
-        from pi_memory._topics.choosing import NO_TOPIC
+        """The prompt's topic, and the cards that the model lacks."""
+        from pi_memory._topics.choosing import Choice
 
-        session, choice = self.caller.session, NO_TOPIC
+        session, project = self.caller.session, self.caller.project
+        cards_in_context = [marks.card for marks in context.marks if marks.card]
         with self._going_on_without_topics():
-            topics, vector = self.services.topics, query.vector(deadline - _RESERVE_SECONDS)
-            unrecorded = self.caller.ephemeral or not prompt
-            choice = topics.choose(session, self.caller.project, prompt, vector, self.name, trial=unrecorded)
-            cards = [marks.card for marks in context.marks if marks.card]
-            if unrecorded:
-                card = topics.card(choice.topic) if choice.topic and choice.sure else None
-                return choice, card if card and card.mark not in cards else None
-            if choice.topic and choice.sure and (card := topics.take_card(session, choice.topic, cards)):
-                if time.monotonic() < deadline:  # else the turn has gone on without it
-                    topics.log_injected(session, choice.topic)
-                return choice, card
-        return choice, None
+            topics = self.services.topics
+            if self.caller.ephemeral or not query.text:
+                choice = topics.try_prompt(session, project, query)
+                return choice, topics.peek_card(choice, cards_in_context)
+            choice = topics.choose(session, project, query, self.name)
+            card = topics.take_card(session, choice, cards_in_context)
+            if choice.topic and card and card.mark and time.monotonic() < deadline:  # else the turn went on
+                topics.log_injected(session, choice.topic)
+            return choice, card
+        return Choice(None, "none"), None
 
     @timed("intent")
     def _recall_by_rewrite(
@@ -337,21 +347,27 @@ class Session:
         if self.caller.settings.auto_sync:
             self.services.jobs.run_in_order("Asking for a sync", partial(event, self.services, self.caller))
 
-    def _index_for_search(self, prompt: str, reply: str) -> None:
+    def _index_for_search(self, prompt: str, reply: str, now: int) -> None:
         """Index the turn of a client that keeps no session file. Files are found through the queue."""
         if not self.file:
-            now = time.time_ns() // 1_000_000
             work = partial(transcripts.index_turn, self.services, self.caller, prompt, reply, now)
             self.services.jobs.run_in_order(transcripts.JOB, work)
 
-    def _review_topic(self, job: "VerdictJob") -> None:
-        """Have this session's own helper model check the tracker's choice."""
+    def _topic_helper(self) -> Helper | None:
+        """This session's own helper model, with the ledger's settings for it."""
         config, caller = self.services.ledger.config(), self.caller
         fallback = caller.model if config.fallback_model is None else config.fallback_model
-        helper = self.services.helper(
+        return self.services.helper(
             caller, model=config.model or "", fallback=fallback, thinking=config.thinking or ""
         )
-        if helper:
+
+    def _review_topics(self, *, ended: bool) -> None:
+        def review() -> None:
             with suppress(LimitReached):  # `status` says so
-                self.services.topics.refine(job, helper)
-            auto_sync.after_changes(self.services, caller)  # a verdict may come after the session's last sync
+                self.services.topics.review(
+                    self.caller.session, self.caller.project, self._topic_helper(), ended=ended
+                )
+            self._ask_for_sync(auto_sync.at_session_end if ended else auto_sync.after_turn)
+
+        if self.services.topics.request_review(self.caller.session, ended=ended):
+            self.services.jobs.run_concurrently("Reviewing a topic", review, self.caller.scope)

@@ -44,6 +44,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     wait: bool = False
     prompt: str | None = None
     reply: str = ""
+    files: list[str] = []
+    """The paths that a turn touched."""
     output: str = ""
     paths: list[str] = []
     command: str = ""

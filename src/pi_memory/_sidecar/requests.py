@@ -125,7 +125,7 @@ class RequestHandler:
         return {"message": injection.message, "marks": injection.marks} | status
 
     def _settle(self, session: Session, request: Request, _: float) -> Frame:
-        session.reply(request.prompt or "", request.reply)
+        session.reply(request.prompt or "", request.reply, request.files)
         self._clock.look_for_work(session.caller.settings)
         return _disputes_to_ask(session, request)
 

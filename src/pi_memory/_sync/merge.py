@@ -16,6 +16,7 @@ from pi_memory._sync import cues, entries, history, layout, topics, tree
 from pi_memory._sync.scopes import ScopeReader, ScopeVersion
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import LEDGER, Tree
+from pi_memory._topics import changes as topic_changes
 from pi_memory._workspace.project_file import ProjectFile
 
 REMOTE = "the remote's "
@@ -77,7 +78,10 @@ def merge(store: Store, sides: Sides[Tree], restoring: Collection[str] = ()) -> 
         files |= {tree.path_in(scope, name): document.text.encode() for name, document in documents.items()}
 
     rows = Sides(*(topics.read_rows(side, name) for side, name in zip(sides, where, strict=True)))
-    ledger = topics.merge(rows, texts)
+    # A machine on the first release keeps a purged topic that it has worked on meanwhile, and its history.
+    arriving = {*rows.ours, *rows.theirs, *(change.id for change in (*our_changes, *their_changes))}
+    purged_topics = topic_changes.purged_ids([*store.history.purges(), *their_changes]) & arriving
+    ledger = topics.merge(rows, texts, purged_topics)
     if list(ledger.items()) != list(rows.ours.items()) or (LEDGER in sides.theirs and LEDGER not in files):
         files[LEDGER] = topics.encode(sides.ours.get(LEDGER, b""), ledger)
 
@@ -98,7 +102,7 @@ def merge(store: Store, sides: Sides[Tree], restoring: Collection[str] = ()) -> 
     received = _count_differences(_by_id(entries_of.ours), result) + _count_differences(rows.ours, ledger)
     sent = _count_differences(_by_id(entries_of.theirs), result) + _count_differences(rows.theirs, ledger)
     by_hand = _unrecorded_edits(scopes_of, [*their_changes, *merged.notes], merged.live)
-    return MergeResult(files, merged.notes, by_hand, sorted(purged), texts, received, sent)
+    return MergeResult(files, merged.notes, by_hand, sorted(purged | purged_topics), texts, received, sent)
 
 
 def _entries(scopes: Mapping[str, ScopeVersion]) -> Sequence[Entry]:

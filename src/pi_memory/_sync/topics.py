@@ -15,6 +15,7 @@ from pi_memory._sync.tree import LEDGER, Tree
 from pi_memory._topics import edits
 from pi_memory._topics.ledger import VERSION
 from pi_memory._topics.model import MAX_TAGS, Json, topic_from
+from pi_memory._topics.stints import with_stints
 from pi_memory._workspace.folder import Folder
 
 Rows = Mapping[str, Json]
@@ -50,14 +51,14 @@ def encode(old: bytes, topics: Rows) -> bytes:
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
 
 
-def merge(sides: Sides[Rows], purged: Collection[str]) -> Rows:
-    """Merge the topics of both sides, drop links to deleted ones, and erase the `purged` texts."""
+def merge(sides: Sides[Rows], purged: Collection[str], purged_topics: Collection[str]) -> Rows:
+    """Merge both sides' topics, less purged ones and links to deleted ones. Erase the `purged` texts."""
     sides = Sides(sides.base, _rename_id_clashes(sides), sides.theirs)
     topics = {}
     for id_ in {**sides.theirs, **sides.ours}:
-        if row := _merge_topic(Sides(*(side.get(id_) for side in sides))):
+        if id_ not in purged_topics and (row := _merge_topic(Sides(*(side.get(id_) for side in sides)))):
             topics[id_] = row
-    gone = sides.base.keys() - topics.keys()
+    gone = {*sides.base, *purged_topics} - topics.keys()
     for id_, row in topics.items():
         old = new = topic_from(row)
         if gone.intersection((*old.links, old.derived_from)):
@@ -114,6 +115,7 @@ def _merge_topic(sides: Sides[Json | None]) -> Json | None:
         row[key] = values.pick() if base else values.theirs or earlier.get(key, values.theirs)
         if key in ("decisions", "links", "tags", "mergedFrom"):
             row[key] = merge_sets(values.base or [], values.ours, values.theirs)
+    row["stints"] = with_stints(topic_from(later), topic_from(earlier).stints).as_dict()["stints"]
     if earlier["userTitle"] and not later["userTitle"]:
         row["title"] = earlier["title"]
     # Each machine's decisions keep their order, whatever its clock did. Times only interleave the two lists.

@@ -1,1 +1,1 @@
-"""Topics: the ledger of the work in hand, and the tracker that follows a conversation through it."""
+"""Topics: the ledger of work, the plain rules that follow a session through it, and a model's corrections."""

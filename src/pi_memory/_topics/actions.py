@@ -15,7 +15,6 @@ from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask
 from pi_memory._topics import changes, edits
 from pi_memory._topics.browse import find
-from pi_memory._topics.gathered import Gathered
 from pi_memory._topics.ledger import Ledger
 from pi_memory._topics.model import STATUSES, Config, Status, Topic, now_ms, topic_from
 
@@ -29,6 +28,8 @@ _STATUS_NAMES |= {"open": "in_progress", "completed": "done"}
 
 
 class ImportedTopics(NamedTuple):
+    """What `import_topics` took in."""
+
     added: list[Topic]
     skipped: int
     """How many were in the ledger already."""
@@ -37,6 +38,7 @@ class ImportedTopics(NamedTuple):
 
 
 def rename(ledger: Ledger, actor: Actor, id_: str, title: str) -> Topic:
+    """Retitle a topic. A title that the user chose is protected from then on."""
     title = _text(actor, title, edits.TITLE_CHARS)
 
     def renamed(topic: Topic) -> Topic:
@@ -48,29 +50,38 @@ def rename(ledger: Ledger, actor: Actor, id_: str, title: str) -> Topic:
 
 
 def set_status(ledger: Ledger, actor: Actor, id_: str, status: str) -> Topic:
+    """Set a status by any of its names. Reopening a topic is noted as a decision."""
     wanted = _STATUS_NAMES.get(re.sub(r"[ -]", "_", status.strip().lower()))
     if not wanted:
         raise PiMemoryError(f"{status[:40]!r} is not a status. Use one of {', '.join(STATUSES)}.")
 
     def changed(topic: Topic) -> Topic:
         new = replace(topic, status=wanted)
-        return edits.decided(new, "Reopened.", now_ms()) if new.is_open and not topic.is_open else new
+        return (
+            edits.decided(new, "Reopened.", now_ms(), by=actor.who)
+            if new.is_open and not topic.is_open
+            else new
+        )
 
     return _update(ledger, actor, "set status", id_, changed)
 
 
 def add_decision(ledger: Ledger, actor: Actor, id_: str, text: str) -> Topic:
+    """Add a decision, as the actor."""
     text = _text(actor, text, edits.DECISION_CHARS)
-    return _update(ledger, actor, "add decision", id_, lambda topic: edits.decided(topic, text, now_ms()))
+    return _update(
+        ledger, actor, "add decision", id_, lambda topic: edits.decided(topic, text, now_ms(), by=actor.who)
+    )
 
 
 def set_outcome(ledger: Ledger, actor: Actor, id_: str, text: str) -> Topic:
-    """An empty text clears the outcome."""
+    """Set how the work ended. An empty text clears the outcome."""
     text = text.strip() and _text(actor, text, edits.NOTE_CHARS)
     return _update(ledger, actor, "set outcome", id_, lambda topic: replace(topic, outcome=text))
 
 
 def set_tags(ledger: Ledger, actor: Actor, id_: str, names: Sequence[str]) -> Topic:
+    """Replace a topic's tags. Refuses more than three."""
     wanted = {_text(actor, name, edits.TAG_CHARS).lower(): None for name in names}
     if len(tags := edits.tags_from(wanted)) < len(wanted):
         raise PiMemoryError("Not saved: a topic has at most 3 tags. Leave some out.")
@@ -78,6 +89,7 @@ def set_tags(ledger: Ledger, actor: Actor, id_: str, names: Sequence[str]) -> To
 
 
 def link(ledger: Ledger, actor: Actor, id_: str, other_id: str) -> Topic:
+    """Link two topics both ways, and return the first."""
     with ledger.editing(actor, "link") as draft:
         topic, other = _pair(draft.topics, id_, other_id)
         draft.topics[topic.id] = replace(topic, links=(*topic.links, other.id))
@@ -86,6 +98,7 @@ def link(ledger: Ledger, actor: Actor, id_: str, other_id: str) -> Topic:
 
 
 def unlink(ledger: Ledger, actor: Actor, id_: str, other_id: str) -> Topic:
+    """Remove a link from both its ends, and return the first topic."""
     with ledger.editing(actor, "unlink") as draft:
         topic, other = _pair(draft.topics, id_, other_id)
         for one, gone in ((topic, other.id), (other, topic.id)):
@@ -102,11 +115,23 @@ def merge(ledger: Ledger, actor: Actor, id_: str, into_id: str) -> Topic:
 
 
 def delete(ledger: Ledger, actor: Actor, id_: str) -> Topic:
+    """Delete a topic and the references to it, and return it."""
     with ledger.editing(actor, "delete") as draft:
         topic = find(draft.topics, id_)
         edits.remove(draft.topics, topic.id)
-    Gathered(ledger.folder).drop([topic])
     return topic
+
+
+def purge(ledger: Ledger, actor: Actor, topic: Topic) -> list[str]:
+    """Delete a topic, if it is still there, and record that it was purged with no word of it.
+
+    Returns its id and those of the topics that were merged into it.
+    """
+    ids = [topic.id, *topic.merged_from]
+    with ledger.erasing(actor, [changes.purge_record(id_, topic) for id_ in ids]) as draft:
+        if topic.id in draft.topics:
+            edits.remove(draft.topics, topic.id)
+    return ids
 
 
 def clear(ledger: Ledger, actor: Actor) -> int:
@@ -114,7 +139,6 @@ def clear(ledger: Ledger, actor: Actor) -> int:
     with ledger.editing(actor, "clear") as draft:
         topics = list(draft.topics.values())
         draft.topics.clear()
-    Gathered(ledger.folder).drop(topics)
     return len(topics)
 
 
@@ -178,13 +202,12 @@ def revert(ledger: Ledger, step: Iterable[Change], actor: Actor, undoes: str) ->
 
 
 def scrub(ledger: Ledger, text: str) -> None:
-    """Blank a purged entry's text wherever a topic, or what it has gathered, quotes it."""
+    """Blank a purged entry's text wherever a topic quotes it."""
     forms = [form for form in {text, mask(text), " ".join(mask(text).split())} if form.strip()]
     with ledger.erasing() as draft:
         new = [edits.rewritten(topic, lambda old: without(old, forms)) for topic in draft.topics.values()]
         changed = [topic for topic in new if topic is not draft.topics[topic.id]]
         draft.topics |= {topic.id: topic for topic in changed}
-        Gathered(ledger.folder).scrub(forms, changed)
 
 
 def _update(ledger: Ledger, actor: Actor, why: str, id_: str, change: Callable[[Topic], Topic]) -> Topic:
@@ -231,6 +254,8 @@ def _one_of(*choices: str) -> Callable[[str], str | None]:
 
 
 class Setting(NamedTuple):
+    """One of the ledger's settings: its field, how its text is read, and what it may be."""
+
     field: str
     read: Callable[[str], Any]
     allowed: str

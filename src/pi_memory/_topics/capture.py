@@ -1,18 +1,27 @@
-"""What is kept of an exchange: a title, a decision, where the work stands, and whether it is over."""
+"""What the plain rules keep of an exchange: a title, decisions, where the work stands, and if it is over.
+
+A card must never mislead, so these rules keep little. They take only whole sentences that say outright what
+they are, and never join two. The helper model, where there is one, writes the rest.
+"""
 
 import re
 from typing import NamedTuple
 
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.query import Query
+from pi_memory._recall.tokens import tokens
 from pi_memory._safety.planted import suspicion
 from pi_memory._topics import edits
-from pi_memory._topics.signals import IDENTIFIER
 
 _READ_CHARS = 20_000
 """So much of each end of a huge reply is read."""
-_TITLE_CHARS, _SUMMARY_CHARS, _LEAST_BYTES, _NAMES_KEPT = 60, 300, 24, 12
+_TITLE_CHARS, _LEAST_TITLE_BYTES = 60, 24
+_PROGRESS_CHARS = 300
+_DECISIONS_A_REPLY = 2
+_LEAST_TERMS = 3
+
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
+_LIST_MARK = re.compile(r"\s*(?:[-*+•]\s|\d{1,3}[.)、]|[A-Da-d][.)]\s)")
 _MARKUP = re.compile(r"^(?:\s*(?:#{1,6}\s|>|[-*+•]\s|\d{1,3}[.)]\s))+|\*\*|`|(?<=\])\([^()\s]{1,300}\)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!vs\.)\s+|(?<=[。！？])")
 _LEAD_IN = re.compile(
@@ -21,49 +30,82 @@ _LEAD_IN = re.compile(
     r"|(?:好的|对了|另外|换个话题|顺便|先停一?下|插一句)[,:，：\s]*|请(?!求)|帮我|麻烦你?)*+",
     re.I,
 )
-_CONCLUDES = re.compile(
-    r"^(?:in )?(?:summary|conclusion|decision|tl;dr)\b|\b(?:decided|chose|picked(?! up)|opted|"
-    r"(?:go|going|went) with|settled on|"
-    r"root cause|the cause|the fix|instead of|rather than|(?:we|i)(?:'ll| will) (?:use|keep))\b"
-    r"|总结|结论|决定|根因|原因是|采用|选用|改用",
-    re.I,
-)
-_REPORTS = re.compile(
-    r"^(?:(?:i|we)(?:'ve| have)? )?(?:\w{2,}ed|set|made|wrote|built|put|split|kept|found)\b"
-    r"|\b(?:now|because|should|recommend|propose|suggest)\b|已|改[为成]|加了|建议|因为|需要",
-    re.I,
-)
-_CHOOSES = re.compile(r"^(?:use|using|keep|set|switched to) \S|(?<!不)用\s*\w|改[为成]|设为", re.I)
 _COURTESY = re.compile(
     r"^(?:(?:sorry[\w ]{0,30}|you['’]re (?:absolutely )?right|(?:good|great) (?:question|catch)|"
     r"let me (?:summari[sz]e|recap)|抱歉|(?:让我|我来)总结(?:一下)?) ?[,:，：—] ?(?:(?:so|but|and) )?)+",
     re.I,
 )
-_EMPTY = re.compile(
-    r"(?:let me|i(?:'ll| will) (?:look|check|start|take a)|(?:would|do) you|want me|shall i|feel free|if you|"
-    r"you're (?:welcome|right|absolutely)|glad|happy to|sorry|good (?:question|catch)|great question)\b"
-    r"|让我|我[先来](?!.*了)|如果你|如有|需要我|不客气|抱歉",
+_SAYS_NOTHING = re.compile(
+    r"(?:(?:ok(?:ay)?|sure|now|first|great|perfect|right|alright)\W+)*"
+    r"(?:(?:let me|let['’]s|i(?:['’]ll| will| need to| am|['’]m) (?:now )?(?:look|check|start|take a|read|"
+    r"continu|pick(?:ing)? up|resum)\w*|(?:pick|continu|resum|look|check|go|gett|carry|start|work)ing|"
+    r"back (?:to|on)|(?:would|do) you|want me|shall i|feel free|if you|here(?: is| are|['’]s)|"
+    r"you['’]re (?:welcome|right|absolutely)|glad|happy to|sorry|thanks?|good (?:question|catch))\b)"
+    r"|(?:好的?[，,])?(?:让我|我[先来](?!.*了)|我们?(?:继续|接着)|继续|接着|回到|如果你|如有|需要我|不客气|抱歉)",
+    re.I,
+)
+
+_LABEL = re.compile(r"(?:in )?(?:decision|conclusion|root cause)\b|结论|决定|根因", re.I)
+_DECIDES = re.compile(
+    r"^(?:(?:in )?(?:decision|conclusion)[:,]|(?:decided|chose|went with"
+    r"|going with|opted|settled on|switched to) )"
+    r"|\b(?:we|i)(?:['’]ve| have)? (?:decided|chose|chosen|picked(?! up)|opted"
+    r"|went with|gone with|settled on|"
+    r"agreed)\b|\b(?:we|i)(?:['’]ll| will|['’]m|['’]re| am| are) (?:use|keep"
+    r"|take the|go(?:ing)? with|stick)\b"
+    r"|\b(?:root cause|the (?:cause|fix|decision))(?: is\b| was\b|:)"
+    r"|结论[:：是]|决定|根因[:：是]|原因是|采用|选用|改用|最终选",
+    re.I,
+)
+_HEDGES = re.compile(
+    r"\b(?:if|unless|could|would|might|may|maybe|perhaps|either|whether|probably|likely|alternatively|"
+    r"initially|at first|originally)\b|(?:\bnot|n['’]t)(?: yet)? (?:decided|chosen)"
+    r"|如果|假如|可以|可能|也许|或者|要么|是否|建议|原本|起初|[没未]有?决定|[你您]来?决定",
+    re.I,
+)
+_OFFERS_CHOICE = re.compile(
+    r"\b(?:options?|approach(?:es)?|alternatives?|alternatively|either|ways to|choices|we could|you could)\b"
+    r"|方案|选项|[两二三几]种|或者|要么",
+    re.I,
+)
+_NAMES_AN_OPTION = re.compile(r"(?:option|approach|alternative|方案|选项) ?\w\b|方案[一二三四]", re.I)
+_MERE_REFERENCE = re.compile(
+    r"\b(?:(?:option|approach|alternative)s?(?: \w\b)?|first|second|third"
+    r"|former|latter|one|going|go|gone|went|"
+    r"chose|chosen|picked|decided|opted|settled|take|use|decision|conclusion)\b"
+    r"|方案.?|第.[种个]|[前后]者|决定|采用|选用|最终选|结论",
+    re.I,
+)
+_REPORTS = re.compile(
+    r"^(?:(?:done|summary|in summary)\W+)?(?:(?:i|we)(?:['’]ve| have)? )?(?:also |now )?"
+    r"(?:\w{2,}(?<!e)ed|set|made|wrote|built|put|split|kept|found)\b(?! (?:on|by|at)\b)|^(?:in )?summary[:,]"
+    r"|\b(?:is|are) (?:now )?(?:done|fixed|implemented|live|merged)\b|^我?已|^总结[:：]",
     re.I,
 )
 _REMAINS = re.compile(
-    r"\b(?:next|remain\w*|still|todo|yet|left to|pending|blocked|waiting|unresolved|unfinished|incomplete|"
-    r"follow-up)\b|(?:\bnot|n['’]t) (?:\w+ )?(?:done|fixed|resolved|finished|complete)"
-    r"|下一步|接下来|还[需要差剩没有]|剩[余下]|尚未|[未没]有?(?:完成|解决|做完|修好)|待|仍",
+    r"^(?:next(?: steps?| up)?|remaining|todo)[:,]|\b(?:the next step is"
+    r"|remains? to|left to do|yet to|not yet|"
+    r"(?:is|are) still|still (?:needs?|missing|fail\w*|open|to|has to|have to)"
+    r"|(?:is|are) (?:pending|blocked)|"
+    r"waiting (?:for|on)|unresolved|unfinished|incomplete)\b"
+    r"|(?:\bnot|n['’]t) (?:\w+ )?(?:done|fixed|resolved|finished|complete)"
+    r"|下一步|还[需要差剩没]|剩[余下]|尚未|[未没]有?(?:完成|解决|做完|修好)|待办",
     re.I,
 )
 _NOTHING_REMAINS = re.compile(
-    r"\b(?:nothing|no(?: \w+)?) (?:else |is |are )*(?:remain\w*|left to|pending)\b|^let me know\b.*"
+    r"\b(?:nothing|no(?: \w+)?) (?:else |is |are )*(?:remain\w*(?: to)?|left to|pending)\b|^let me know\b.*"
     r"|没有(?:剩余|待办)|^如有.*",
     re.I,
 )
 _FAILS = re.compile(r"\btests? (?:\w+ )?fail|\bfailing\b|(?:测试|用例).{0,4}(?:失败|[没未不]通?过)", re.I)
 _DOUBT = re.compile(
-    r"\b(?:not|no|never|nothing|none|cannot|almost|nearly|partly|partially|mostly|half|but|except|if|once|when|"
+    r"\b(?:not|no|never|nothing|none|cannot|almost|nearly|partly|partially"
+    r"|mostly|half|but|except|if|once|when|"
     r"until|unless|after|before|whether|should|would|will|step|phase|part|stage)\b|n['’]t\b|[?？]"
     r"|[不没未吗但]|如果|等|差不多|基本|几乎|部分|[一二三四五\d] ?步|阶段|[以之]后|后再",
     re.I,
 )
-_ALL_OVER = (
+_ALL_OVER = re.compile(
     r"(?:^|[,:，：] ?)(?:all (?:done|finished)|(?:that|this) wraps (?:it )?up"
     r"|(?:everything|all (?:the )?(?:tasks|work)|this(?= is (?:now )?fully)"
     r"|(?:the|this|that) (?:whole |entire )?(?:task|work|feature|bug|issue|ticket|topic|problem))"
@@ -71,70 +113,61 @@ _ALL_OVER = (
     r"|task completed?|任务(?:完成|结束)了?"
     r"|(?:任务|工作)?已?(?:全部|都)已?(?:完成|搞定)了?"
     r"|(?:这个?|该)?(?:任务|工作|问题|需求|话题)(?:已经?|全部|彻底)+(?:完成|解决|搞定|结束)了?)"
-)
-_OVER = re.compile(
-    _ALL_OVER
-    + r"(?:(?:[,;:，；]| and| —).{0,60}(?:pass\w*|green|merged|deployed|shipped|verified|通过|上线|合并)了?)?"
+    r"(?:(?:[,;:，；]| and| —).{0,60}(?:pass\w*|green|merged|deployed|shipped|verified|通过|上线|合并)了?)?"
     r"[\W_]*$",
-    re.I,
-)
-_USER_ENDS = re.compile(
-    r"(?:\b(?:(?:close|wrap up) (?:this|the|that) (?:topic|task)"
-    r"|we(?:'re| are) (?:all )?done with (?:this|that|it)"
-    r"|mark (?:it|this|that)(?: topic| task)? (?:as )?done)"
-    r"|这个?(?:任务|话题|事)(?:完成|搞定|结束)了)(?:[\W_]*(?:thanks|thank you|please|谢谢|辛苦了))?[\W_]*$",
     re.I,
 )
 
 
 class Captured(NamedTuple):
-    decision: str
-    progress: str
-    gist: str
-    """The reply's main words and identifiers, to know the topic by."""
-    finished: bool
+    """What a reply says outright."""
+
+    decisions: tuple[str, ...] = ()
+    progress: str | None = None
+    """Where the work stands. Empty: it has moved on, and the reply does not say how. None: unchanged."""
+    finished: bool = False
     """The whole work is said to be over."""
-    unfinished: bool
-    """Something is said to remain."""
+    unfinished: bool = False
+    """Something is said to remain, or to fail."""
+
+
+class _Sentence(NamedTuple):
+    text: str
+    in_list: bool
 
 
 def title(prompt: str) -> str:
-    """Cut from the first sentences of a prompt that is masked already."""
-    text = " ".join(_sentences(prompt)[:6]) or " ".join(prompt.split())
-    text = text[lead.end() :] or text if (lead := _LEAD_IN.match(text)) else text
+    """A title cut from the first sentences of a prompt that is masked already."""
+    text = " ".join(sentence.text for sentence in _sentences(prompt)[:6]) or " ".join(prompt.split())
+    if lead := _LEAD_IN.match(text):
+        text = text[lead.end() :] or text
     first = _SENTENCE_END.split(text, maxsplit=1)[0]
-    text = first if len(first.encode()) >= _LEAST_BYTES else text
+    text = first if len(first.encode()) >= _LEAST_TITLE_BYTES else text
     return edits.cut(text, _TITLE_CHARS).rstrip(".。") or text
 
 
-def captured(prompt: str, reply: str) -> Captured:
-    """Both texts are masked already."""
-    sentences = [_COURTESY.sub("", sentence) or sentence for sentence in _sentences(reply)]
-    telling = [s for s in sentences if not _EMPTY.match(s) and not s.endswith(("?", "？", ":", "："))]
-    decision = _passage(telling, _CONCLUDES) or _passage(telling, _REPORTS) or _passage(telling, None)
-    remaining = [sentence for sentence in telling if _remains(sentence)]
-    progress = edits.cut(_joined(remaining[-2:] or telling[-2:]), _SUMMARY_CHARS)
-    start = edits.cut(_joined(telling or sentences), _SUMMARY_CHARS)
-    summary = start if decision[:40] in start else edits.cut(f"{decision} {start}", _SUMMARY_CHARS)
-    names = [
-        name for name in dict.fromkeys(IDENTIFIER.findall(reply)) if name not in summary and len(name) < 60
+def captured(reply: str) -> Captured:
+    """Read a reply that is masked already."""
+    sentences = _sentences(reply)
+    texts = [sentence.text for sentence in sentences]
+    offers_choice = any(_OFFERS_CHOICE.search(line) for line in reply.splitlines() if line[:1] != "|")
+    # Where options are listed, each argues for itself, and so none of them is the reply's own word.
+    own = [s.text for s in sentences if not (offers_choice and (s.in_list or _NAMES_AN_OPTION.match(s.text)))]
+    statements = [
+        text for text in own if not (_SAYS_NOTHING.match(text) or text.endswith(("?", "？", ":", "：")))
     ]
-    ended = _says(_OVER, [*sentences, *_sentences(prompt)]) or closes(prompt)
-    weighty = (
-        len(decision.encode()) >= _LEAST_BYTES or _CONCLUDES.search(decision) or _CHOOSES.search(decision)
-    )
+
+    decisions = [text for text in statements if _is_decision(text)][:_DECISIONS_A_REPLY]
+    remaining = [text for text in statements if _remains(text) and not _HEDGES.search(text)]
+    unfinished = any(_remains(text) or _FAILS.search(text) for text in texts)
+    is_short = len(reply) <= _PROGRESS_CHARS and not offers_choice
+    progress = _progress([text for text in statements if text not in decisions], remaining, is_short)
     return Captured(
-        decision=storable(decision) if weighty else "",
-        progress=storable(progress) if remaining or len(progress.encode()) >= _LEAST_BYTES else "",
-        gist=" ".join([summary, *names[:_NAMES_KEPT]]).strip(),
-        finished=ended and not any(_remains(sentence) or _FAILS.search(sentence) for sentence in sentences),
-        unfinished=bool(remaining),
+        decisions=tuple(filter(None, map(storable, decisions))),
+        progress=storable(progress) if progress or decisions or len(reply) > _PROGRESS_CHARS else None,
+        finished=not unfinished and any(_ALL_OVER.search(text) and not _DOUBT.search(text) for text in texts),
+        unfinished=unfinished,
     )
-
-
-def closes(prompt: str) -> bool:
-    """The user says outright that the work in hand is over."""
-    return _says(_USER_ENDS, _sentences(prompt))
 
 
 def storable(text: str) -> str:
@@ -147,39 +180,48 @@ def storable(text: str) -> str:
 
 
 def readable(reply: str) -> str:
-    """Masked, and of a huge reply only the two ends."""
-    reply = Query(reply, None).text
-    return reply if len(reply) <= 2 * _READ_CHARS else f"{reply[:_READ_CHARS]}\n{reply[-_READ_CHARS:]}"
+    """A reply masked, and of a huge one only the two ends."""
+    return edits.both_ends(Query(reply, None).text, 2 * _READ_CHARS)
 
 
-def _sentences(text: str) -> list[str]:
-    """The prose of a Markdown text: no code or tables, and only the headings that name a conclusion."""
-    found: list[str] = []
+def _is_decision(sentence: str) -> bool:
+    """Whether it says what was decided, with no hedge, naming the thing and not "the first option"."""
+    if len(sentence) > edits.DECISION_CHARS or not _DECIDES.search(sentence) or _HEDGES.search(sentence):
+        return False
+    return bool(tokens(_MERE_REFERENCE.sub(" ", sentence)))
+
+
+def _progress(statements: list[str], remaining: list[str], is_short: bool) -> str:
+    """All that a short reply states. Of a long one, an opening report of what was done, and what remains."""
+    if is_short:
+        chosen = statements
+    else:
+        chosen = [text for text in statements[:2] if _REPORTS.search(text) and not _HEDGES.search(text)][:1]
+        chosen += [text for text in remaining[-1:] if text not in chosen]
+    while len(text := _joined(chosen)) > _PROGRESS_CHARS:
+        del chosen[0]
+    return text if remaining or len(set(tokens(text))) >= _LEAST_TERMS else ""
+
+
+def _sentences(text: str) -> list[_Sentence]:
+    """The prose of a Markdown text, without code or tables. A heading such as "Decision" labels the next."""
+    found: list[_Sentence] = []
     fence = label = ""
     for line in text.removeprefix("\ufeff").splitlines():
-        mark = _FENCE.match(line)
-        plain = " ".join(_MARKUP.sub("", line.strip()).split())
-        if fence or mark:
-            fence = "" if fence and mark and mark[1].startswith(fence) else fence or (mark[1] if mark else "")
+        mark, plain = _FENCE.match(line), " ".join(_MARKUP.sub("", line.strip()).split())
+        if fence:
+            fence = "" if mark and mark[1].startswith(fence) else fence
+        elif mark:
+            fence, label = mark[1], ""
         elif line.lstrip().startswith("#") or (len(plain) < 14 and plain.endswith((":", "："))):
-            label = f"{plain.rstrip(':：')}: " if _CONCLUDES.match(plain) else ""
+            label = f"{plain.rstrip(':：')}: " if _LABEL.fullmatch(plain.rstrip(":：")) else ""
         elif any(map(str.isalnum, plain)) and not plain.startswith("|"):
-            found += filter(None, map(str.strip, _SENTENCE_END.split(label + plain)))
+            parts = filter(None, map(str.strip, _SENTENCE_END.split(label + plain)))
+            found += (
+                _Sentence(_COURTESY.sub("", part) or part, bool(_LIST_MARK.match(line))) for part in parts
+            )
             label = ""
     return found
-
-
-def _passage(sentences: list[str], sign: re.Pattern[str] | None) -> str:
-    """All of a short reply. Of a long one, as many sentences as fit from the first that has the sign."""
-    if len(whole := _joined(sentences)) <= edits.DECISION_CHARS:
-        return whole
-    start = next((i for i, sentence in enumerate(sentences) if not sign or sign.search(sentence)), None)
-    if start is None:
-        return ""
-    end = start + 1
-    while end < len(sentences) and len(_joined(sentences[start : end + 1])) <= edits.DECISION_CHARS:
-        end += 1
-    return edits.cut(_joined(sentences[start:end]), edits.DECISION_CHARS)
 
 
 def _joined(sentences: list[str]) -> str:
@@ -190,7 +232,3 @@ def _joined(sentences: list[str]) -> str:
 
 def _remains(sentence: str) -> bool:
     return bool(_REMAINS.search(_NOTHING_REMAINS.sub("", sentence)))
-
-
-def _says(claim: re.Pattern[str], sentences: list[str]) -> bool:
-    return any(claim.search(sentence) and not _DOUBT.search(sentence) for sentence in sentences)

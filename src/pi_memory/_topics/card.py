@@ -18,12 +18,15 @@ _AGES = ((86_400_000, "day"), (3_600_000, "hour"), (60_000, "minute"))
 
 
 class Card(NamedTuple):
+    """A topic's summary for the model."""
+
     text: str
     mark: str
     """A digest of what it says, its age aside."""
 
 
 def render(topic: Topic, topics: Mapping[str, Topic], now: int) -> Card:
+    """A topic's card, in at most `MAX_CHARS`. `topics` gives the titles of its parent and its links."""
     title = f"Topic: {_shown(topic.title, TITLE_CHARS)}"
     status = f"Status: {topic.status.replace('_', ' ')}"
     opening = _shown(topic.source.first_seen, DECISION_CHARS)
@@ -48,10 +51,18 @@ def render(topic: Topic, topics: Mapping[str, Topic], now: int) -> Card:
     body = [*head, *([heading, *bullets] if bullets else []), *tail]
     mark = hashlib.sha256("\n".join((topic.id, title, status, *body)).encode()).hexdigest()[:8]
     when = f", updated {age(topic.last_updated, now)}" if topic.last_updated else ""
+    when += ", and dormant since" if topic.is_dormant(now) else ""
     return Card("\n".join((title, status + when, *body)), mark)
 
 
+def as_related(card: Card) -> Card:
+    """A card for a prompt that only looks like its topic."""
+    heading = "Possibly related earlier work, which the next message may not be about:"
+    return card._replace(text=f"{heading}\n{card.text}")
+
+
 def age(then: int, now: int) -> str:
+    """How long ago a time in milliseconds was: "3 days ago"."""
     for length, unit in _AGES:
         if (count := (now - then) // length) > 0:
             return f"{count} {unit}{'s' if count > 1 else ''} ago"

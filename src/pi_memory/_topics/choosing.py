@@ -1,84 +1,114 @@
-"""Which topic a prompt belongs to: a few plain rules first, then the tracker."""
+"""The plain rules that give a prompt its topic at once.
 
+A session stays on its topic unless the user says otherwise. Likeness to another topic never moves a turn,
+because on real conversations that is wrong nine times in ten. It only recalls that topic's card.
+"""
+
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from pi_memory._topics import capture, cues, matching, tracker
-from pi_memory._topics.model import Topic
-from pi_memory._topics.profiles import Catalogue, Features
-from pi_memory._topics.sessions import Place
-from pi_memory._topics.tracker import Guess, TrackerWeights
+from pi_memory._recall.query import Query
+from pi_memory._topics import matching, phrases
+from pi_memory._topics.matching import TopicIndex
+from pi_memory._topics.model import Topic, now_ms
+from pi_memory._topics.sessions import SessionTopics
 from pi_memory._workspace.project import Project
 
-SURE_FROM = 0.65
-"""The chance from which the tracker's choice counts as sure."""
-_CLOSING_CHARS = 80
+FOLLOWS_ON = ("stay", "hot", "continue", "unsure", "closing")
+"""The rules by which a turn merely stays where the one before it was."""
+_LEAST_TERMS_TO_RECALL = 3
 
 
 class Choice(NamedTuple):
+    """A prompt's topic, and the rule that chose it."""
+
     topic: Topic | None
     how: str
-    """A rule (off, greeting, continue, named, closing, switched, hot) or one of the tracker's moves."""
-    score: float
-    sure: bool
+    """off, greeting, continue, named, closing, switched, new, hot, stay, unsure or none."""
+    score: float = 1.0
+    related: Topic | None = None
+    """Other work that looks alike. Nothing is filed under it."""
 
-
-NO_TOPIC = Choice(None, "none", 0.0, False)
-
-
-def choice_of(guess: Guess) -> Choice:
-    """A new topic is not opened here, so that choice has no topic yet."""
-    move, profile = guess.option
-    return Choice(profile.topic if profile else None, move, guess.chance, guess.chance >= SURE_FROM)
+    @property
+    def gives_card(self) -> bool:
+        """A new topic has nothing to tell, and an "unsure" prompt went back to something unknown."""
+        return self.how not in ("new", "unsure")
 
 
 def choose(
-    weights: TrackerWeights,
-    catalogue: Catalogue,
-    place: Place,
+    prompt: Query,
+    session: SessionTopics,
+    topics: Mapping[str, Topic],
+    index: TopicIndex,
     project: Project | None,
-    prompt: Features,
     threshold: float,
 ) -> Choice:
-    active = profile.topic if (profile := catalogue.profiles.get(place.active)) else None
-    if cues.is_greeting(prompt.text):
-        return Choice(None, "greeting", 1.0, True)
-    if cues.says_go_on(prompt.text):
-        return Choice(active or _latest_open(catalogue, project), "continue", 1.0, True)
-    name = cues.way_back(prompt.text)
-    if name is not None and (
-        topic := _named(catalogue, place, name) if name else _previous(catalogue, place, project)
-    ):
-        return Choice(topic, "named", 1.0, True)
-    if active and len(prompt.text) <= _CLOSING_CHARS and capture.closes(prompt.text):
-        return Choice(active, "closing", 1.0, True)
-    if active and not cues.turns_away(prompt.text):
-        if active.id == place.picked and not place.run:
-            return Choice(active, "switched", 1.0, True)
-        score = matching.score(prompt.terms, active, project)
-        if active.status == "in_progress" and score >= threshold:
-            return Choice(active, "hot", score, True)
-    choice = choice_of(tracker.weigh(weights, catalogue, place, prompt)[0])
-    # Who goes back to something that the active topic never spoke of may well mean another.
-    stranger = name and profile and matching.terms_of(name).isdisjoint(profile.terms)
-    return choice._replace(sure=False) if stranger and choice.how == "stay" else choice
+    """Apply the first rule that fits. For "new" there is no topic yet: the caller opens it."""
+    text, active = prompt.text, topics.get(session.active)
+    if phrases.is_greeting(text):
+        return Choice(None, "greeting")
+    if phrases.says_continue(text):
+        return Choice(active or _latest_open(index, project), "continue")
+
+    name = phrases.way_back(text)
+    if name is not None:
+        named = index.named(name, session.trail) if name else _previous(session, topics, index, project)
+        if named:
+            return Choice(named, "named")
+
+    terms = matching.terms_of(prompt.gist)
+    if not active:
+        return Choice(None, "none") if prompt.filler else _new(terms, session, index, threshold)
+    if phrases.closes_topic(text):
+        return Choice(active, "closing")
+    if phrases.announces_change(text):
+        return _new(terms, session, index, threshold)
+    if active.id == session.picked and not session.run:
+        return Choice(active, "switched")
+
+    score = matching.hot_score(terms, active, project)
+    if score >= threshold:
+        return Choice(active, "hot" if active.status == "in_progress" else "stay", score)
+    if not active.is_open and not (prompt.filler or prompt.terse):
+        return _new(terms, session, index, threshold)
+    unknown_name = name and matching.terms_of(name).isdisjoint(_terms_known_of(active, session))
+    return Choice(
+        active, "unsure" if unknown_name else "stay", score, _related(terms, session, index, threshold)
+    )
 
 
-def _named(catalogue: Catalogue, place: Place, name: str) -> Topic | None:
-    """The one topic whose title or opening prompt has most of the name's words."""
-    terms = matching.terms_of(name)
-    for ids in (place.trail, catalogue.shortlist(Features(name, terms, None))):
-        profiles = [catalogue.profiles[id_] for id_ in ids if id_ in catalogue.profiles]
-        if found := [p.topic for p in profiles if 2 * len(terms & p.opening) > len(terms)]:
-            return found[0] if len(found) == 1 else None
+def _new(terms: matching.Terms, session: SessionTopics, index: TopicIndex, threshold: float) -> Choice:
+    return Choice(None, "new", related=_related(terms, session, index, threshold))
+
+
+def _related(
+    terms: matching.Terms, session: SessionTopics, index: TopicIndex, threshold: float
+) -> Topic | None:
+    """The topic most like the prompt, if the match is strong and the session has not just had its card."""
+    if len(terms) < _LEAST_TERMS_TO_RECALL:
+        return None
+    for topic, score in index.alike(terms)[:1]:
+        if score >= threshold and topic.id not in (session.active, *session.recalled):
+            return topic
     return None
 
 
-def _previous(catalogue: Catalogue, place: Place, project: Project | None) -> Topic | None:
-    earlier = [catalogue.profiles[id_].topic for id_ in place.trail[1:] if id_ in catalogue.profiles]
-    return earlier[0] if earlier else None if place.trail else _latest_open(catalogue, project)
+def _previous(
+    session: SessionTopics, topics: Mapping[str, Topic], index: TopicIndex, project: Project | None
+) -> Topic | None:
+    """The topic before the active one; in a new session, the one that "continue" would resume."""
+    if not session.trail:
+        return _latest_open(index, project)
+    return next((topics[id_] for id_ in session.trail if id_ != session.active), None)
 
 
-def _latest_open(catalogue: Catalogue, project: Project | None) -> Topic | None:
-    topics = (profile.topic for profile in catalogue.profiles.values())
-    ours = [topic for topic in topics if topic.is_open and topic.is_in(project)]
-    return max(ours, key=lambda topic: topic.last_updated, default=None)
+def _latest_open(index: TopicIndex, project: Project | None) -> Topic | None:
+    now = now_ms()
+    awake = (t for t in index.topics.values() if t.is_open and t.is_in(project) and not t.is_dormant(now))
+    return max(awake, key=lambda topic: topic.last_updated, default=None)
+
+
+def _terms_known_of(topic: Topic, session: SessionTopics) -> matching.Terms:
+    texts = [topic.title, topic.source.first_seen, topic.progress, *(d.text for d in topic.decisions)]
+    texts += [turn.prompt for turn in session.turns if turn.topic == topic.id]
+    return frozenset().union(*map(matching.terms_of, texts))

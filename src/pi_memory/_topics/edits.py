@@ -1,6 +1,6 @@
 """Changes to topics as pure functions, and the limits of what a topic holds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pi_memory._entries import gate
 from pi_memory._safety.secrets import mask
 from pi_memory._topics.model import MAX_DECISIONS, MAX_TAGS, Decision, Topic, topic_from
+from pi_memory._topics.stints import with_stints
 
 TITLE_CHARS = 120
 TAG_CHARS = 32
@@ -34,7 +35,13 @@ def cut(text: str, limit: int) -> str:
     return (head[:space] if space > limit * 0.7 else head).rstrip(" ,;:，；：、") + "…"
 
 
+def both_ends(text: str, limit: int) -> str:
+    """The text or, if it is longer than `limit`, its start and its end."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n…\n{text[-(limit // 2) :]}"
+
+
 def tags_from(names: Iterable[str]) -> tuple[str, ...]:
+    """Up to three distinct tags, masked and in lower case."""
     tags = (cut(mask(name).lower().lstrip("# "), TAG_CHARS) for name in names)
     return tuple(dict.fromkeys(filter(None, tags)))[:MAX_TAGS]
 
@@ -55,16 +62,35 @@ def rewritten(topic: Topic, rewrite: Callable[[str], str]) -> Topic:
 
 
 def masked(topic: Topic) -> Topic:
+    """The topic with the secrets in all its texts masked."""
     return rewritten(topic, mask)
 
 
-def decided(topic: Topic, text: str, at: int) -> Topic:
+def decided(topic: Topic, text: str, at: int, *, by: str) -> Topic:
+    """The topic with one more decision. Past the limit the oldest goes, the user's own last of all."""
     if any(gate.repeat_key(decision.text) == gate.repeat_key(text) for decision in topic.decisions):
         return topic
-    return replace(topic, decisions=(*topic.decisions, Decision(at=at, text=text))[-MAX_DECISIONS:])
+    kept = list(topic.decisions)
+    while len(kept) >= MAX_DECISIONS:
+        kept.remove(next((decision for decision in kept if decision.by != "user"), kept[0]))
+    return replace(topic, decisions=(*kept, Decision(at=at, text=text, extra={"by": by})))
+
+
+def add(topics: dict[str, Topic], topic: Topic) -> None:
+    """Add a new topic, unless it is there or has been merged since. Its parent may be gone by now."""
+    if not heir_of(topics, topic.id):
+        topics[topic.id] = replace(topic, derived_from=heir_of(topics, topic.derived_from))
+
+
+def heir_of(topics: Mapping[str, Topic], id_: str) -> str:
+    """This id, or that of the topic that it was merged into. Empty if it was deleted."""
+    if not id_ or id_ in topics:
+        return id_
+    return next((topic.id for topic in topics.values() if id_ in topic.merged_from), "")
 
 
 def remove(topics: dict[str, Topic], id_: str) -> None:
+    """Delete a topic, and every reference to it."""
     del topics[id_]
     mend(topics)
 
@@ -75,7 +101,7 @@ def merge(topics: dict[str, Topic], source_id: str, target_id: str) -> None:
     older, newer = sorted((source, target), key=lambda topic: topic.last_updated)
     decisions = {gate.repeat_key(d.text): d for d in (*older.decisions, *newer.decisions)}
     topics[target_id] = replace(
-        target,
+        with_stints(target, source.stints),
         tags=tuple(dict.fromkeys(target.tags + source.tags))[:MAX_TAGS],
         links=target.links + source.links,
         merged_from=(*target.merged_from, *source.merged_from, source_id),
@@ -96,6 +122,7 @@ def merge(topics: dict[str, Topic], source_id: str, target_id: str) -> None:
 
 
 def ancestors(topics: dict[str, Topic], id_: str) -> set[str]:
+    """The ids of the topics that this one grew out of, directly or not."""
     found: set[str] = set()
     while (id_ := topics[id_].derived_from) in topics and id_ not in found:
         found.add(id_)

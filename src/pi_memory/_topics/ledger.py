@@ -1,7 +1,7 @@
 """The ledger file: read when it changes, rewritten under the lock with history, and never reset."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,16 +19,18 @@ from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.project import Projects
 
 VERSION = 1
+_ROWS_A_WRITE = 40
 _ORIGINAL_NAMES = ("topic-memory.json", "topics.json")
 
 
 @dataclass(frozen=True)
 class _Contents:
     document: Json = field(default_factory=dict)
+    """The file's top level, less its topics."""
     config: Config = field(default_factory=Config)
     topics: dict[str, Topic] = field(default_factory=dict)
-    rows: dict[str, Json] = field(default_factory=dict)
-    """Each topic's JSON, so that one left alone is written back as it was read."""
+    rows: dict[str, bytes] = field(default_factory=dict)
+    """Each topic's JSON, so that one left alone is written back as it was read, and at no cost."""
 
 
 @dataclass
@@ -42,6 +44,8 @@ class Draft:
 
 
 class Ledger:
+    """The file topic-memory.json. Reading raises `PiMemoryError` while it is damaged or a newer version's."""
+
     def __init__(self, folder: Folder, history: History, projects: Projects, pi_dir: Path) -> None:
         self.folder = folder
         self.projects = projects
@@ -57,6 +61,7 @@ class Ledger:
         return self._read().topics
 
     def config(self) -> Config:
+        """The ledger's own settings."""
         return self._read().config
 
     @contextmanager
@@ -71,14 +76,15 @@ class Ledger:
                 draft.recorded = self._history.record(actor, why, found, undoes)
 
     @contextmanager
-    def erasing(self) -> Iterator[Draft]:
-        """Like `editing`, but history must not learn what was there."""
+    def erasing(self, actor: Actor | None = None, notes: Sequence[Change] = ()) -> Iterator[Draft]:
+        """Like `editing`, but history must not learn what was there. It gets only the actor's `notes`."""
         with self.folder.lock():
             old = self._read()
             draft = Draft(dict(old.topics), old.config)
             yield draft
             with self._saving(old, draft):
-                pass
+                if actor:
+                    self._history.record(actor, "purge", notes)
 
     def placed(self, topic: Topic) -> Topic:
         """The topic with the id of the project at its path: the original knew only paths."""
@@ -126,56 +132,70 @@ class Ledger:
             yield
             return
         rows = {
-            id_: old.rows[id_] if old.topics.get(id_) is topic else topic.as_dict()
+            id_: old.rows[id_] if old.topics.get(id_) is topic else _encode_row(topic.as_dict())
             for id_, topic in draft.topics.items()
         }
-        ours = {"version": VERSION, "config": draft.config.as_dict(), "topics": list(rows.values())}
-        document = old.document | ours
-        content = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
-        if len(content) > files.MAX_FILE_BYTES:
+        if sum(map(len, rows.values())) > files.MAX_FILE_BYTES * 0.99:
             raise PiMemoryError(f"{self.folder.ledger} is full. Delete some topics.")
-        staged = files.Staged(self.folder.ledger, content)
+        document = old.document | {"version": VERSION, "config": draft.config.as_dict()}
+        staged = files.Staged(self.folder.ledger, _pieces(document, list(rows.values())))
         try:
             yield
             self._last = contents = _Contents(document, draft.config, draft.topics, rows)
             staged.publish()
         finally:
             staged.discard()
-        self._file.expect(content.decode(), contents)
+        self._file.trust(contents)
 
     def _parse(self, text: str, path: Path) -> _Contents:
         text = text.removeprefix("\ufeff")
         if not text.strip():
             return _Contents()
         try:
-            document = msgspec.json.decode(text, type=Json)
-            if (version := document.get("version", VERSION)) not in (VERSION, str(VERSION)):
+            document = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+            rows = document.pop("topics", b"[]")
+            rest = {key: msgspec.json.decode(value) for key, value in document.items()}
+            if (version := rest.get("version", VERSION)) not in (VERSION, str(VERSION)):
                 raise PiMemoryError(
                     f"{path} is a ledger of version {version!r:.20}, and this pi-memory reads version "
                     f"{VERSION}. It was left as it is: update pi-memory."
                 )
-            return self._contents(document)
+            return self._contents(rest, msgspec.json.decode(rows, type=list[msgspec.Raw]))
         except (ValueError, RecursionError) as error:
             raise PiMemoryError(
                 f"{path} is not a readable topic ledger ({error}). It was left as it is: "
                 "repair it, or move it away to start afresh."
             ) from None
 
-    def _contents(self, document: Json) -> _Contents:
+    def _contents(self, document: Json, rows: list[msgspec.Raw]) -> _Contents:
         last, new = self._last, _Contents(document, config_from(document.get("config")))
-        if not isinstance(rows := document.get("topics", []), list):
-            raise ValueError('"topics" is not a list')
-        for number, row in enumerate(rows, 1):
-            id_ = row.get("id") if isinstance(row, dict) else None
-            if isinstance(id_, str) and last.rows.get(id_) == row:
-                topic = last.topics[id_]
-            else:
+        parsed = {row: last.topics[id_] for id_, row in last.rows.items()}
+        for number, row in enumerate(map(bytes, rows), 1):
+            if not (topic := parsed.get(row)):
+                fields = msgspec.json.decode(row)
                 try:
-                    topic = self.placed(topic_from(row))
+                    topic = self.placed(topic_from(fields))
                 except PiMemoryError:
                     raise ValueError(f"topic {number} lacks an id or a title") from None
+                row = _encode_row(fields | {"project_id": topic.project_id})
             if topic.id in new.topics:
                 raise ValueError(f"two topics have the id {topic.id!r:.60}")
-            new.topics[topic.id] = topic
-            new.rows[topic.id] = row | {"project_id": topic.project_id}
+            new.topics[topic.id], new.rows[topic.id] = topic, row
         return new
+
+
+def _encode_row(row: Json) -> bytes:
+    """A topic's JSON, indented for its place in the file."""
+    return msgspec.json.format(msgspec.json.encode(row)).replace(b"\n", b"\n    ")
+
+
+def _pieces(document: Json, rows: list[bytes]) -> Iterator[bytes]:
+    """The file's content in pieces: megabytes in one buffer at every turn would fragment the heap."""
+    head = msgspec.json.format(msgspec.json.encode(document | {"topics": []}))
+    if not rows:
+        yield head + b"\n"
+        return
+    yield head.removesuffix(b"]\n}")
+    for start in range(0, len(rows), _ROWS_A_WRITE):
+        yield (b",\n    " if start else b"\n    ") + b",\n    ".join(rows[start : start + _ROWS_A_WRITE])
+    yield b"\n  ]\n}\n"

@@ -19,6 +19,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 KINDS: tuple[Kind, ...] = get_args(Kind)
 MAX_TAGS = 3
 MAX_DECISIONS = 8
+DORMANT_DAYS = 14
 HOME = "~"
 """The `project` of work begun in the home folder."""
 _LAST_MS = 32_503_680_000_000  # the year 3000: any later time is a slip, and no platform can print it
@@ -35,12 +36,21 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class Decision(_Record, frozen=True, kw_only=True):
+    """One thing that was settled in the course of a topic."""
+
     at: int = 0
     """Milliseconds since the epoch; 0 when unknown."""
     text: str = ""
 
+    @property
+    def by(self) -> str:
+        """Who made it: "user", "agent", "reply" (by a rule) or "helper". Older ledgers do not say."""
+        return str(self.extra.get("by", ""))
+
 
 class Source(_Record, frozen=True, kw_only=True):
+    """Where a topic began."""
+
     first_seen: str = ""
     """The prompt that opened the topic."""
     first_session: str = ""
@@ -91,7 +101,16 @@ class Topic(_Record, frozen=True, kw_only=True):
 
     @property
     def is_open(self) -> bool:
+        """Whether it is neither done nor dropped."""
         return self.status in ("in_progress", "blocked")
+
+    def is_dormant(self, now: int) -> bool:
+        """Whether it is open but has been idle so long that "continue" no longer means it."""
+        return self.is_open and 0 < self.last_updated < now - DORMANT_DAYS * 86_400_000
+
+    def status_at(self, now: int) -> str:
+        """Its status as it is shown, which may be "dormant"."""
+        return "dormant" if self.is_dormant(now) else self.status
 
     @property
     def is_unplaced(self) -> bool:
@@ -99,6 +118,7 @@ class Topic(_Record, frozen=True, kw_only=True):
         return not self.project and not self.project_id
 
     def is_in(self, project: Project | None) -> bool:
+        """Whether it is this project's or, for None, the home folder's."""
         return self.project_id in project.ids if project else not self.project_id
 
 
@@ -143,13 +163,14 @@ def topic_from(row: object) -> Topic:
             first_session=_get(source, "firstSession", ""),
             extra=_unknown(source, Source),
         ),
-        stints=tuple(_stint_from(item) for item in _items(row, "stints") if isinstance(item, Mapping)),
+        stints=stints_from(row),
         user_title=_get(row, "userTitle", False),
         extra=_unknown(row, Topic),
     )
 
 
 def config_from(row: object) -> Config:
+    """Read the ledger's settings. A field of the wrong type takes its default."""
     if not isinstance(row, Mapping):
         return Config()
     threshold = row.get("matchThreshold")
@@ -165,7 +186,13 @@ def config_from(row: object) -> Config:
     )
 
 
+def stints_from(row: Mapping[str, Any]) -> tuple[Stint, ...]:
+    """Read the stints of a topic's JSON."""
+    return tuple(_stint_from(item) for item in _items(row, "stints") if isinstance(item, Mapping))
+
+
 def now_ms() -> int:
+    """The time as the ledger holds it: milliseconds since the epoch."""
     return time.time_ns() // 1_000_000
 
 

@@ -60,6 +60,8 @@ def trace(turn: Trace) -> str:
     topic = f"{turn.title} ({turn.topic}), by {turn.how}, score {turn.score:.2f}" if turn.topic else turn.how
     mode = "" if turn.semantic or not (turn.injected or turn.misses) else ", by words alone"
     lines = [f"Prompt: {turn.prompt}", f"Topic: {topic}{'; its card went in' if turn.card else ''}"]
+    if turn.related:
+        lines.append(f"Possibly related: {turn.related}")
     lines.append(f"Injected (threshold {turn.min_relevance:g}{mode}):{'' if turn.injected else ' nothing'}")
     lines += map(_scored, turn.injected)
     if turn.misses:

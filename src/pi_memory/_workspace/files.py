@@ -73,7 +73,7 @@ def refuse_broken_link(path: Path) -> None:
 class Staged:
     """A file's next content, on disk beside it until `publish`. A symlink stays a symlink."""
 
-    def __init__(self, path: Path, content: str | bytes, *, durable: bool = True) -> None:
+    def __init__(self, path: Path, content: str | bytes | Iterator[bytes], *, durable: bool = True) -> None:
         refuse_broken_link(path)
         self._target = Path(os.path.realpath(path))
         self._durable = durable
@@ -81,7 +81,8 @@ class Staged:
         self._temporary = self._target.with_name(f".{self._target.name}.{secrets.token_hex(4)}.tmp")
         try:
             with open(self._temporary, "xb", opener=_private) as file:
-                file.write(content.encode() if isinstance(content, str) else content)
+                whole = content.encode() if isinstance(content, str) else content
+                file.writelines([whole] if isinstance(whole, bytes) else whole)
                 file.flush()
                 if durable:
                     os.fsync(file.fileno())
@@ -179,7 +180,7 @@ class Watched(Generic[T]):
         self.path = path
         self._name = os.fspath(path)  # a Path is slow to pass to the system, and a store has many files
         self._parse = parse
-        self._last: tuple[Stamp, bool, str, T] | None = None
+        self._last: tuple[Stamp, bool, str | None, T] | None = None
 
     def get(self) -> T:
         last, now = self._last, stamp(self._name)
@@ -194,3 +195,7 @@ class Watched(Generic[T]):
     def expect(self, text: str, value: T) -> None:
         """Spare the parsing of text that we have just written ourselves."""
         self._last = None, False, text, value
+
+    def trust(self, value: T) -> None:
+        """Take the file, which we have just replaced, to hold this value until its stamp changes."""
+        self._last = stamp(self._name), True, None, value

@@ -7,7 +7,7 @@ is logged with a traceback, stays in `status` until the job succeeds, and is tol
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import msgspec
@@ -72,10 +72,13 @@ class Jobs:
         else:
             self.record_success(job, subject)
 
-    def run_in_order(self, job: str, work: Callable[[], object], subject: str = "") -> None:
+    def run_in_order(self, job: str, work: Callable[[], object], subject: str = "") -> Future[object]:
         """Queue quick work behind the work that was queued before it. After `close` it is dropped."""
         with suppress(RuntimeError):
-            self._in_order.submit(self.attempt(job, subject)(work))
+            return self._in_order.submit(self.attempt(job, subject)(work))
+        dropped = Future[object]()
+        dropped.set_result(None)
+        return dropped
 
     def run_concurrently(self, job: str, work: Callable[[], object], subject: str = "") -> None:
         """Start work that may wait for a model, so that it holds up no other job."""

@@ -229,11 +229,15 @@ _OLD_SETS = ("learned", "examined")
 _OLD_TABLES = ("spend.json", "latest-sessions.json")
 _OLD_VALUES = ("news.json", "consolidation.json")
 _OLD_FOLDERS = ("traces", "topic-sessions")
-_OLD_FILES = (*_OLD_SETS, *_OLD_TABLES, *_OLD_VALUES, *_OLD_FOLDERS)
+_OLD_CACHES = ("topics",)
+"""Nothing reads these any more, and a purge would not reach them."""
+_OLD_FILES = (*_OLD_SETS, *_OLD_TABLES, *_OLD_VALUES, *_OLD_FOLDERS, *_OLD_CACHES)
 
 
 def _old_records(path: Path) -> list[tuple[str, bytes]]:
     """The keys and JSON values in one of the first release's state files. A lone value has the key ""."""
+    if path.name in _OLD_CACHES:
+        return []
     if path.name in _OLD_SETS:
         return [(key, b"true") for key in path.read_text("ascii", "replace").split()]
     if path.name in _OLD_TABLES:

@@ -44,6 +44,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   let toolMs = budget; // how long a tool's result may wait; once one has waited in vain, none does until the next prompt
   let prompt = "";
   let reply = "";
+  let files: string[] = [];
 
   function tell(text: string, level: "info" | "warning" = "warning"): void {
     if (ended.signal.aborted || told.has(text) || (level === "info" && !current.hasUI)) return;
@@ -206,15 +207,18 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   pi.on("agent_end", (event) => {
     const last = event.messages.findLast((message) => message.role === "assistant");
     reply = last?.stopReason === "stop" ? textOf(last.content).slice(0, MAX_TEXT) : "";
+    const parts = event.messages.flatMap((message) => (message.role === "assistant" ? message.content : []));
+    files.push(...parts.map((part) => (part.type === "toolCall" ? part.arguments?.path : undefined)).filter((path) => typeof path === "string"));
   });
 
   pi.on("agent_settled", async (_, ctx) => {
     running = false;
     unsaved = [];
-    const frame = { type: "settle", prompt, reply, commands: commands() };
+    const frame = { type: "settle", prompt, reply, files, commands: commands() };
     const { session_file: sessionFile, model } = about(ctx);
     const queue = () => sessionFile && queueSession(folder, { sessionFile, model, isSubagent: subagent });
     prompt = reply = "";
+    files = [];
     if (off) return;
     // Pi may be gone before the sidecar is up, and a one-shot run is about to be: there the frame is waited for.
     const wait = !sidecar.connected && !ctx.hasUI;
