@@ -72,8 +72,13 @@ class Caller:
 
     @property
     def scopes(self) -> tuple[str, ...]:
-        """The scopes seen from here: the global one, then the project's."""
+        """The scopes seen from here: the global one, the project's, and a trusted team file's."""
         return scopes_of(self.project)
+
+    @property
+    def team_scope(self) -> str:
+        """The id of the team file's scope. Empty unless the user trusts this repository."""
+        return self.project.team_scope if self.project else ""
 
     @property
     def own_scopes(self) -> tuple[str, ...]:

@@ -61,7 +61,8 @@ def save_caps(services: Services, caller: Caller, *, everywhere: bool = False) -
             path.stem: files.read_state(path, _SavedCaps, _SavedCaps()) for path in folder.glob("*.json")
         }
     if caller.project:
-        wanted[caller.project.id] = _SavedCaps(caller.scopes, chars)
+        # Without the team's, which differ from one worktree to the next. They follow with the next prompt.
+        wanted[caller.project.id] = _SavedCaps((GLOBAL, *caller.own_scopes), chars)
     # Under the lock, so that a slow render cannot put back what a purge has just erased.
     with services.folder.lock("caps"), services.store.cached_reads():
         for name, saved in wanted.items():

@@ -1,5 +1,6 @@
 """The verb `check`, and its run in the background: mark the entries that the repository contradicts."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from pi_memory._actions.caps import try_save_caps
 from pi_memory._actions.entries import list_entries
+from pi_memory._entries import team_file
 from pi_memory._entries.model import Entry
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
@@ -15,7 +17,7 @@ from pi_memory._services import Caller, Services
 from pi_memory._staleness.repository import Repository
 from pi_memory._staleness.verdict import stale_reasons
 from pi_memory._workspace import files
-from pi_memory._workspace.checkout import Checkout
+from pi_memory._workspace.checkout import Checkout, checkout_at
 from pi_memory._workspace.state import digest
 
 MOST_ENTRIES_IN_BACKGROUND = 20_000
@@ -43,9 +45,12 @@ def check(services: Services, caller: Caller) -> Checked:
     return Checked(stale, [_SHALLOW] if repository.is_shallow() else [])
 
 
-def check_entries(checkout: Checkout | None, entries: list[Entry]) -> Checked:
-    """Check some entries against a checkout, with no memory folder."""
-    repository = _repository(checkout)
+def check_team_file(cwd: Path) -> Checked:
+    """Check a checkout's team file, trusted or not, with no memory folder. It writes nothing."""
+    repository = _repository(checkout_at(cwd))
+    if not os.path.lexists(repository.root / team_file.PATH):
+        return Checked([], [f"This repository has no {team_file.PATH}."])
+    entries = team_file.read(repository.root)
     reasons = _reasons(repository, entries) if repository.position() else {}
     stale = [replace(entry, stale=reason) for entry, reason in reasons.items()]
     return Checked(stale, [_SHALLOW] if repository.is_shallow() else [])

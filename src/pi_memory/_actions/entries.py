@@ -9,11 +9,14 @@ from pi_memory._actions import auto_sync
 from pi_memory._actions.caps import try_save_caps
 from pi_memory._actions.hand_edits import look_for_hand_edits
 from pi_memory._entries import gate
+from pi_memory._entries.history import Change
 from pi_memory._entries.model import SECTIONS, Entry, Section, new_id, now, section_named
 from pi_memory._entries.review import Outcome, scope_for
 from pi_memory._entries.store import Step
+from pi_memory._entries.team import ALLOW, HIDE, consent_id
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.render import brief
+from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import POLICY_VERSION, mask
 from pi_memory._services import Caller, Services
 from pi_memory._workspace.folder import GLOBAL
@@ -72,6 +75,11 @@ def edit(
         old = find(services, caller, entry_id)
         chosen = parse_section(section, old.section)
         target = parse_scope(caller, scope, chosen) if scope else old.project_id
+        if old.team:
+            _refuse_model(caller, old)
+            if target == GLOBAL:
+                raise PiMemoryError(f"A team entry cannot be global. First run `pi-memory unshare {old.id}`.")
+            target = old.project_id
         done = old.done if done is None else done
         new = replace(old, section=chosen, project_id=target, done=done)
         if text is None:
@@ -98,10 +106,16 @@ def supersede(services: Services, caller: Caller, old: Entry, new: Entry) -> Ent
 
 
 def forget(services: Services, caller: Caller, entry_id: str) -> Outcome:
-    """Remove an entry, and keep it from being learned again. A model's request may wait for review."""
+    """Remove an entry, and keep it from being learned again. A model's request may wait for review.
+
+    A team entry is only hidden from this user, and stays in its file.
+    """
     with writing(services, caller, "forget") as step:
         entry, reason = find(services, caller, entry_id), ""
-        if caller.is_user:
+        if entry.team:
+            _refuse_model(caller, entry)
+            step.note(Change(id=entry.id, op=HIDE))
+        elif caller.is_user:
             step.remove(entry, op="forget")
         else:
             reason = services.review.retract(step, entry, caller.settings)
@@ -186,6 +200,13 @@ def parse_scope(caller: Caller, name: str | None, section: Section) -> str:
     return caller.project.id
 
 
+def _refuse_model(caller: Caller, entry: Entry) -> None:
+    if not caller.is_user:
+        raise PiMemoryError(
+            f"Entry {entry.id} is the team's: only the user can change or hide it. Tell them what is wrong."
+        )
+
+
 def _move_or_tick(caller: Caller, step: Step, old: Entry, new: Entry) -> Outcome:
     """Change anything of an entry but its text."""
     if caller.settings.review and not caller.is_user:
@@ -237,13 +258,16 @@ def _put(
         done=done,
     )
     # Said again in other letter case, or said by the user where a model had it, the entry is taken over.
-    if not old and (old := step.repeat_of(entry.text, caller.scopes)):
+    if not old and (old := step.repeat_of(entry.text, (GLOBAL, *caller.own_scopes))):
         made_global = old.project_id and not scope
         if not old.file or (old.protected and old.text == entry.text and not made_global):
             return Outcome("repeat", old, masked.kinds)
         if not made_global:
             entry = replace(entry, section=old.section, project_id=old.project_id)
-    return Outcome("saved", step.replace(old, entry) if old else step.add(entry), masked.kinds)
+    saved = step.replace(old, entry) if old else step.add(entry)
+    if saved.team and suspicion(saved.full_text):
+        step.note(Change(id=consent_id(saved), op=ALLOW))  # they are the user's own words
+    return Outcome("saved", saved, masked.kinds)
 
 
 def _as_stored(services: Services, outcomes: list[Outcome]) -> list[Outcome]:

@@ -17,6 +17,7 @@ from pi_memory._errors import PiMemoryError
 from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
+from pi_memory._workspace.folder import GLOBAL
 
 
 class Imported(msgspec.Struct):
@@ -98,7 +99,7 @@ def _add_one(
 ) -> Entry | None:
     """Count one entry in the report, and return it if it is added."""
     where, entry, _ = incoming
-    scopes = caller.scopes if entry.project_id in caller.scopes[1:] else [entry.project_id]
+    scopes = (GLOBAL, *caller.own_scopes) if entry.project_id in caller.own_scopes else (entry.project_id,)
     twin = step.repeat_of(entry.text, scopes[::-1], ticked=entry.done, context=entry.context)
     # What a model had learned becomes the user's own, if their rules say it too.
     takes_over = twin and entry.user and caller.is_user and not (twin.protected or doubt)

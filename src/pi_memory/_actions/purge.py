@@ -17,6 +17,7 @@ from pi_memory._entries.leftovers import clear_leftovers
 from pi_memory._entries.model import Entry
 from pi_memory._entries.purged import LINE_ID
 from pi_memory._entries.store import Store
+from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 from pi_memory._topics import actions as topic_actions
@@ -59,6 +60,8 @@ def purge(services: Services, caller: Caller, id_: str) -> Purged:
     with services.folder.lock():
         with writing(services, caller, "purge") as step:
             entry = _find_live_or_past(services, caller, id_)
+            if entry.team and store.lookup([entry.id], caller.scopes):
+                raise PiMemoryError(f"It is in the team file. First run `pi-memory unshare {entry.id}`.")
             copies, strangers = _copies_of(store, entry)
             for stranger in strangers:
                 step.rewrite(stranger, stranger)  # gives it an id of its own, or it would inherit this one

@@ -65,7 +65,7 @@ def find_close_entry(services: Services, caller: Caller, entry: Entry) -> Entry 
     from pi_memory._recall.index import CLOSE
 
     near = services.index.neighbours(entry, caller.scopes, 1)
-    return next((other for other, similarity in near if similarity >= CLOSE), None)
+    return next((other for other, similarity in near if similarity >= CLOSE and not other.team), None)
 
 
 def reindex(services: Services, caller: Caller, progress: Callable[[int, int], None] | None = None) -> int:

@@ -1,7 +1,7 @@
 """The verbs of review: list what waits for the user, and carry out their verdict.
 
-Three things wait: a model's proposals, entries that two machines edited differently, and entries that the
-repository contradicts.
+What waits: a model's proposals, entries that two machines edited differently, team entries that read as
+planted instructions, and entries that the repository contradicts.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from pi_memory._entries.history import Change, restore, tombstone
 from pi_memory._entries.model import Entry, new_id
 from pi_memory._entries.review import USERS_OWN, Proposal, masked_entry, why_unsafe
 from pi_memory._entries.store import Step
+from pi_memory._entries.team import ALLOW, HIDE, consent_id
 from pi_memory._errors import PiMemoryError
 from pi_memory._learning.news import Learned
 from pi_memory._services import Caller, Services
@@ -25,7 +26,7 @@ Verdict = Literal["approve", "reject", "keep-both"]
 
 def waiting(services: Services, caller: Caller) -> list[Proposal]:
     """All that waits for review. A model sees only its own project's."""
-    found = [*_proposals(services), *_conflicts(services)]
+    found = [*_proposals(services), *_conflicts(services), *_from_team_file(services, caller)]
     taken = {proposal.id for proposal in found}
     found += [proposal for proposal in _stale(services, caller) if proposal.id not in taken]
     return [proposal for proposal in found if caller.is_user or proposal.entry.project_id in caller.scopes]
@@ -103,6 +104,25 @@ def _conflicts(services: Services) -> list[Proposal]:
     return list(found.values())
 
 
+def _from_team_file(services: Services, caller: Caller) -> list[Proposal]:
+    """The team entries that read as planted instructions. They are never shown to a model."""
+    held = (
+        services.store.team_entries_waiting(caller.team_scope) if caller.team_scope and caller.is_user else {}
+    )
+    return [
+        Proposal(id=entry.id, action="add", entry=masked_entry(entry), reason=reason, who="a teammate")
+        for entry, reason in held.items()
+    ]
+
+
+def _decide_on_team_entry(step: Step, entry: Entry, verdict: Verdict) -> None:
+    """Neither verdict changes the file: one lets these words through, and the other hides the entry."""
+    if verdict == "reject":
+        step.note(Change(id=entry.id, op=HIDE))
+    elif live := step.get(entry.id, [entry.project_id]):
+        step.note(Change(id=consent_id(live), op=ALLOW))
+
+
 def _stale(services: Services, caller: Caller) -> list[Proposal]:
     """This project's entries that the last check marked."""
     store = services.store
@@ -131,7 +151,9 @@ def decide(services: Services, caller: Caller, id_: str, verdict: Verdict) -> Pr
         services.review.note_decided(proposal)
         proposal = replace(proposal, other=None, also=()) if verdict == "keep-both" else proposal
         with writing(services, caller, f"review of {proposal.who or 'sync'}'s {proposal.action}") as step:
-            if verdict == "reject":
+            if proposal.entry.team:
+                _decide_on_team_entry(step, proposal.entry, verdict)
+            elif verdict == "reject":
                 _reject(step, proposal)
             else:
                 _approve(services, step, proposal)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from pi_memory import _sync
-from pi_memory._actions import adopt, auto_sync, review
+from pi_memory._actions import adopt, auto_sync, review, team
 from pi_memory._actions.caps import describe_full_cap
 from pi_memory._actions.notices import embedder_mismatch
 from pi_memory._actions.switch import why_off
@@ -84,7 +84,8 @@ def status(services: Services, caller: Caller) -> Status:
     settings, project, folder, store = caller.settings, caller.project, services.folder, services.store
     stats, route = stored_stats(folder.index), route_of(settings)
     problems = [*settings.notices, *store.problems(store.scopes()), *_embedder_problems(services, caller)]
-    problems += store.conflicts(store.scopes())
+    problems += store.conflicts([*store.scopes(), *filter(None, [caller.team_scope])])
+    problems += team.team_notices(services, caller)
     problems += caller.host.conflicts(settings)
 
     made_by, wanted = " ".join(map(str, stats.identity or ())), services.embedder.identity
@@ -103,7 +104,7 @@ def status(services: Services, caller: Caller) -> Status:
         spent, failed_jobs = spend.spent_today(services.state), services.jobs.failures()
         if route.kind != "off" and spend.limit_reached(services.state, settings):
             problems.append(str(spend.LimitReached()))
-    notes = store.notes(caller.scopes)
+    notes = [*store.notes(caller.scopes), *team.trust_offer(services, caller)]
     with _noting_error(problems):
         notes += filter(None, [store.hand_edits.latest(), describe_full_cap(services, caller)])
     problems += [failure.sentence for failure in failed_jobs]

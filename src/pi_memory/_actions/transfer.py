@@ -24,7 +24,7 @@ from pi_memory._importing.rules_files import is_rules_file
 from pi_memory._learning import sessions
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
-from pi_memory._workspace.folder import GLOBAL
+from pi_memory._workspace.folder import GLOBAL, is_team
 from pi_memory._workspace.project_file import ProjectFile
 
 FORMAT, VERSION = "pi-memory", 1
@@ -42,7 +42,7 @@ class _Export(msgspec.Struct, frozen=True):
 
 def as_json(entry: Entry) -> dict[str, Any]:
     """An entry as `--json` and exports give it, with its text and context masked."""
-    return snapshot(entry) | {"scope": entry.scope, "stale": entry.stale}
+    return snapshot(entry) | {"scope": entry.scope, "team": entry.team, "stale": entry.stale}
 
 
 def export(services: Services, caller: Caller, scope: str | None = None) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def export_markdown(services: Services, caller: Caller, scope: str | None = None
 
 
 def _scopes_to_export(services: Services, caller: Caller, scope: str | None) -> Sequence[str]:
-    scopes: Sequence[str] = visible_scopes(services, caller)
+    scopes: Sequence[str] = [each for each in visible_scopes(services, caller) if not is_team(each)]
     if scope:
         scopes = caller.own_scopes if parse_scope(caller, scope, "Findings") else [GLOBAL]
     if problems := services.store.problems(scopes):

@@ -19,9 +19,11 @@ import msgspec
 
 from pi_memory._entries.model import Entry
 from pi_memory._workspace import files
-from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.folder import Folder, is_link, is_team
 
 FILE_NAME = "cues.jsonl"
+MAX_TEAM_BYTES = 8 * 2**20
+"""A team's file is a stranger's. One that is larger, or a link, is passed over."""
 _MOST_SEARCHED = 24
 """For more entries than this, parsing the file is quicker than searching it for each."""
 _TAIL_BYTES = 4096
@@ -103,7 +105,10 @@ class CueFiles:
 
     def path(self, scope: str) -> Path:
         """A scope's file, which may not exist. Its `files.stamp` changes whenever its cues do."""
-        return self._folder.scope(scope) / FILE_NAME
+        path = self._folder.scope(scope) / FILE_NAME
+        if is_team(scope) and (is_link(path) or (files.stamp(path) or (0, 0, 0))[2] > MAX_TEAM_BYTES):
+            return self._folder.local / "unusable-team-cues" / scope
+        return path
 
     def changes(self, scope: str, position: str = "") -> CueChanges:
         """The lines after `position`, which an earlier call returned. No change costs one `stat`."""
@@ -159,6 +164,12 @@ class CueFiles:
         keys = set(map(key_of, live))
         found = [line.key for line in self._lines(scope)]
         if len(found) > 2 * len(keys.intersection(found)) + _SPARE_LINES:
+            self._rewrite(scope, lambda line: line.key in keys)
+
+    def keep_only(self, scope: str, live: Iterable[Entry]) -> None:
+        """Drop every line that no live entry uses. Hold the write lock."""
+        keys = set(map(key_of, live))
+        if any(line.key not in keys for line in self._lines(scope)):
             self._rewrite(scope, lambda line: line.key in keys)
 
     def _rewrite(self, scope: str, keep: Callable[[CueLine], bool]) -> None:

@@ -38,7 +38,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 
     id: str
     op: str
-    """For an entry: add, edit, remove, forget, purge, reject, conflict or resolve."""
+    """For an entry: add, edit, remove, forget, purge, reject, conflict, resolve, hide or allow."""
     kind: str = "entry"
     step: str = ""
     at: str = ""
@@ -246,6 +246,12 @@ class History:
         found = self._where(f"{_NOT_ADD_OR_EDIT} AND op IN ('conflict', 'resolve')")
         resolved = {change.id for change in found if change.op == "resolve"}
         return [change for change in found if change.id not in resolved]
+
+    def standing(self, ops: Sequence[str]) -> list[Change]:
+        """The changes with one of these `op`, none of them "add" or "edit", that were not undone."""
+        found = self._where(f"{_NOT_ADD_OR_EDIT} AND op IN (SELECT value FROM json_each(?))", json.dumps(ops))
+        undone = self.undone_steps() if found else ()
+        return [change for change in found if change.step not in undone]
 
     def last_own_step(self) -> list[Change]:
         """The step that a plain `undo` takes back; empty if there is none.

@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from pi_memory._workspace.folder import is_team
+
 Section = Literal["Preferences", "Conventions", "Findings", "Todos"]
 Scope = Literal["global", "project"]
 SECTIONS: tuple[Section, ...] = ("Preferences", "Conventions", "Findings", "Todos")
@@ -33,9 +35,9 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     timestamp: str = UNDATED
     """Local time of the last change to its text."""
     project_id: str = ""
-    """The name of its project's folder under `projects/`; empty for a global entry."""
+    """The name of its project's folder under `projects/`; empty if global, and `@team-…` if the team's."""
     file: str = ""
-    """Its file, relative to the memory folder."""
+    """Its file, relative to the memory folder or, for a team entry, to the repository."""
     typed: bool = False
     """It was typed into the file by hand, so it has no comment with an id."""
     done: bool = False
@@ -49,14 +51,19 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return "project" if self.project_id else "global"
 
     @property
+    def team(self) -> bool:
+        """Whether it is in a repository's team file. Its scope is then "project"."""
+        return is_team(self.project_id)
+
+    @property
     def full_text(self) -> str:
         """Its text after its context, to be read by itself: "Never: Force-push to main"."""
         return f"{self.context.rstrip(':：.。')}: {self.text}" if self.context else self.text
 
     @property
     def protected(self) -> bool:
-        """No model may rewrite or remove it."""
-        return self.user or self.typed
+        """It is the user's own word, which no model may rewrite or remove. A team entry never is."""
+        return self.user or (self.typed and not self.team)
 
 
 class Actor(msgspec.Struct, frozen=True):

@@ -152,7 +152,7 @@ class ScopeFiles:
             documents[name], displaced = self._edit(name, documents[name], edits)
             add += displaced
         add = [e for e in add if e.id not in places or not self._put_back(documents, e, places[e.id])]
-        for name, entries in _choose_files(documents, list(map(_writable, add))).items():
+        for name, entries in self._choose_files(documents, list(map(_writable, add))).items():
             documents[name] = self._add(name, documents.get(name) or self._parse(name, ""), entries)
         touched = {name: doc for name, doc in documents.items() if doc is not self.documents.get(name)}
         for name, document in touched.items():
@@ -163,6 +163,11 @@ class ScopeFiles:
             listed = pointer_names(documents.keys() | self.problems.keys() | self.unparsed)
             touched[MAIN] = self._parse(MAIN, splicing.splice(documents[MAIN], {}, (), listed))
         return touched
+
+    def _choose_files(
+        self, documents: Mapping[str, Document], entries: Sequence[Entry]
+    ) -> Mapping[str, Sequence[Entry]]:
+        return _files_with_room(documents, entries)
 
     def _edit(
         self, name: str, old: Document, edits: Mapping[int, Entry | None]
@@ -269,7 +274,7 @@ def _writable(entry: Entry) -> Entry:
     if entry.typed:
         read = markdown.parse("\n".join(splicing.render(entry))).items
         if [item.entry.text for item in read] != [entry.text]:
-            return msgspec.structs.replace(entry, typed=False, user=True)
+            return msgspec.structs.replace(entry, typed=False, user=entry.protected)
     return entry
 
 
@@ -295,7 +300,7 @@ def _room(document: Document) -> int:
     return MAX_LINES - len(document.lines) - reserved
 
 
-def _choose_files(documents: Mapping[str, Document], entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+def _files_with_room(documents: Mapping[str, Document], entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     """Choose each new entry's file: MEMORY.md while it has room, then an overflow file, then a new one."""
     placed: defaultdict[str, list[Entry]] = defaultdict(list)
     if not entries:

@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from pi_memory._entries import gate, history_files, rewrite
+from pi_memory._entries import gate, history_files, rewrite, team
 from pi_memory._entries.catalog import Catalog
-from pi_memory._entries.cues import CueFiles, Cues, key_of
+from pi_memory._entries.cues import CueFiles, Cues, key_of, wording_digest
 from pi_memory._entries.hand_edits import HandEdits, entry_count
 from pi_memory._entries.history import (
     HAND,
@@ -33,11 +33,12 @@ from pi_memory._entries.scope_on_disk import ScopeOnDisk
 from pi_memory._entries.seen import MarkdownFile
 from pi_memory._entries.splicing import BulletPlace
 from pi_memory._entries.stale import StaleMarks
+from pi_memory._entries.team import TeamChoices, TeamOnDisk
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
 from pi_memory._workspace import files
 from pi_memory._workspace.files import LOCK_SECONDS
-from pi_memory._workspace.folder import GLOBAL, Folder
+from pi_memory._workspace.folder import GLOBAL, Folder, is_team
 from pi_memory._workspace.state import State, digest
 
 T = TypeVar("T")
@@ -93,11 +94,12 @@ class Step:
 
     def replace(self, old: Entry, new: Entry, why: str = "") -> Entry:
         """Put `new`, which keeps the id and context, in place of `old`. Another section or scope moves it."""
-        new = self._through_gate(
-            msgspec.structs.replace(
-                new, id=old.id, context=old.context, typed=new.typed and new.text == old.text
-            )
-        )
+        typed = new.typed and new.text == old.text
+        return self.move(old, msgspec.structs.replace(new, context=old.context, typed=typed), why)
+
+    def move(self, old: Entry, new: Entry, why: str = "") -> Entry:
+        """Like `replace`, but `new` has a context of its own, which it can have only in another scope."""
+        new = self._through_gate(msgspec.structs.replace(new, id=old.id))
         self._claim(old)
         self._added[new.project_id, *_repeat_keys(new)] = new
         change = Change(
@@ -187,7 +189,8 @@ class Step:
 
     def _through_gate(self, entry: Entry) -> Entry:
         self._check_author(entry)
-        return msgspec.structs.replace(entry, text=gate.clean(entry.text).text, context=mask(entry.context))
+        text, user = gate.clean(entry.text).text, entry.user and not entry.team
+        return msgspec.structs.replace(entry, text=text, context=mask(entry.context), user=user)
 
     def _check_author(self, entry: Entry) -> None:
         if entry.protected and not self.actor.is_user:
@@ -203,13 +206,16 @@ class Step:
         self._touched.add((old.project_id, old.id))
 
 
-class _PurgedEntries(NamedTuple):
-    """The purged entries that are back in a scope's files, as those were when they had these summaries."""
+class _Withheld(NamedTuple):
+    """The entries in a scope's files that are not given out, and the files' versions without them.
 
-    summaries: object
+    Those are purged ones that an editor has put back, and in a team's file those of `team.withheld`.
+    """
+
+    basis: object
+    """What this was worked out from."""
     ids: Collection[str]
     versions: Mapping[str, str]
-    """See `Store.versions`."""
 
 
 class _FilePlan(NamedTuple):
@@ -225,13 +231,15 @@ class _FilePlan(NamedTuple):
 
     def rewrite(self, folder: Folder) -> rewrite.Rewrite:
         old = self.old.text.encode() if self.old else None
-        return rewrite.Rewrite(folder.root / self.file.path, old, self.new.text.encode() or None)
+        return rewrite.Rewrite(
+            folder.scope(self.file.scope) / self.file.name, old, self.new.text.encode() or None
+        )
 
 
 class Store:
     """Reads the entries of a memory folder as they are on disk, and writes changes with their history.
 
-    It also notices what was changed by hand. A purged entry that an editor puts back is never returned.
+    It also notices what was changed by hand. A withheld entry that an editor puts back is never returned.
     """
 
     def __init__(self, folder: Folder, state: State | None = None) -> None:
@@ -244,7 +252,7 @@ class Store:
         self._scopes: dict[str, ScopeOnDisk] = {}
         self._looked_at: dict[str, object] = {}
         """Each scope's `summaries` when hand edits were last looked for."""
-        self._purged: dict[str, _PurgedEntries] = {}
+        self._withheld: dict[str, _Withheld] = {}
         self._cached_reads = threading.local()
 
     @contextmanager
@@ -260,16 +268,16 @@ class Store:
             del self._cached_reads.checked
 
     def scopes(self) -> list[str]:
-        """Every scope's id, the global one first."""
+        """Every scope of the memory folder, the global one first. A team's is its checkout's alone."""
         projects = self.folder.projects.glob("*")
         return [GLOBAL, *sorted(path.name for path in projects if path.is_dir() or path.is_symlink())]
 
     def files(self, scope: str) -> Mapping[str, tuple[Entry, ...]]:
         """A scope's entries by file, as on disk now. This parses every file, so no turn should call it."""
-        on_disk, purged = self._read(scope, ScopeOnDisk.every_file), self._purged_in(scope).ids
-        if not purged:
+        on_disk, withheld = self._read(scope, ScopeOnDisk.every_file), self._withheld_in(scope).ids
+        if not withheld:
             return on_disk
-        return {name: tuple(e for e in entries if e.id not in purged) for name, entries in on_disk.items()}
+        return {name: tuple(e for e in entries if e.id not in withheld) for name, entries in on_disk.items()}
 
     def entries(self, scopes: Iterable[str]) -> list[Entry]:
         """Every entry of these scopes, in file order. This parses every file."""
@@ -280,19 +288,19 @@ class Store:
 
         The same object comes back until one does.
         """
-        return self._purged_in(scope).versions
+        return self._withheld_in(scope).versions
 
     def entries_in(self, scope: str, names: Collection[str]) -> list[Entry]:
         """The entries of some of a scope's files."""
         entries = self._read(scope, lambda scope_files: scope_files.entries_in(names))
-        purged = self._purged_in(scope).ids
-        return [entry for entry in entries if entry.id not in purged]
+        withheld = self._withheld_in(scope).ids
+        return [entry for entry in entries if entry.id not in withheld]
 
     def count(self, scopes: Iterable[str]) -> int:
         """How many entries these scopes have, with those that are ticked off."""
         return sum(
             sum(summary.entries for summary in self._read(scope, lambda each: each.summaries).values())
-            - len(self._purged_in(scope).ids)
+            - len(self._withheld_in(scope).ids)
             for scope in scopes
         )
 
@@ -302,29 +310,30 @@ class Store:
         for summary in self._read(scope, lambda scope_files: scope_files.summaries).values():
             for kind in summary.open_entries:
                 counts[kind.section] += kind.count
-        purged = self._scopes[scope].lookup(self._purged_in(scope).ids).values()
-        return counts - Counter(entry.section for entry in purged if not entry.done)
+        withheld = self._scopes[scope].lookup(self._withheld_in(scope).ids).values()
+        return counts - Counter(entry.section for entry in withheld if not entry.done)
 
     def newest_first(self, scope: str, section: Section, *, own: bool) -> Iterator[Entry]:
         """A section's open entries that are the user's own, or the others. It costs only what is taken."""
-        purged = self._purged_in(scope).ids
-        return (entry for entry in self._scopes[scope].newest_first(section, own) if entry.id not in purged)
+        withheld = self._withheld_in(scope).ids
+        return (entry for entry in self._scopes[scope].newest_first(section, own) if entry.id not in withheld)
 
     def lookup(self, ids: Iterable[str], scopes: Iterable[str]) -> dict[str, Entry]:
         """The live entries that have exactly these ids, by id."""
         wanted, found = list(ids), dict[str, Entry]()
         for scope in scopes:
             here = self._read(scope, lambda scope_files: scope_files.lookup(wanted))
-            purged = self._purged_in(scope).ids if here else ()
-            found |= {id_: entry for id_, entry in here.items() if id_ not in purged}
+            withheld = self._withheld_in(scope).ids if here else ()
+            found |= {id_: entry for id_, entry in here.items() if id_ not in withheld}
         return found
 
     def add_cues(self, cues: Mapping[Entry, Cues]) -> int:
         """Store cues for those entries that have none, and are still live and so worded. Returns how many.
 
         A model takes time to answer: meanwhile an entry may have been purged, or given cues by the user.
+        A team entry gets none, since only the user writes into the repository.
         """
-        if not cues:
+        if not (cues := {entry: each for entry, each in cues.items() if not entry.team}):
             return 0
         with self.folder.lock():
             by_key = {key_of(entry): each for entry, each in cues.items()}
@@ -355,8 +364,23 @@ class Store:
         return [
             p
             for scope in scopes
+            if not is_team(scope)  # a stranger's bad file must not stop the user's own commands
             for p in self._read(scope, lambda scope_files: list(scope_files.problems.values()))
         ]
+
+    def team_problems(self, scope: str) -> list[str]:
+        """Why a team's file, or that of its cues, is not used."""
+        problems = self._read(scope, lambda scope_files: list(scope_files.problems.values()))
+        if not problems and self.cues.path(scope).parent != (folder := self.folder.scope(scope)):
+            problems.append(f"The cues in {folder} are not used: their file is a link, or too large.")
+        return problems
+
+    def team_entries_waiting(self, scope: str) -> dict[Entry, str]:
+        """The entries of a team's file that wait for the user's review, each with the reason."""
+        if not (ids := self._withheld_in(scope).ids):
+            return {}
+        choices, entries = self._team_choices(), self._scopes[scope].lookup(ids).values()
+        return {entry: reason for entry in entries if (reason := choices.reason_to_wait(entry))}
 
     def conflicts(self, scopes: Iterable[str]) -> list[str]:
         """Messages about git's conflict markers in files that can be read all the same."""
@@ -452,7 +476,10 @@ class Store:
         """Each scope has its own lock, so that a large one holds up no other."""
         if scope not in self._scopes:
             catalog = Catalog(self.folder, self._state, scope)
-            self._scopes.setdefault(scope, ScopeOnDisk(self.folder, scope, catalog, self._recorded_texts))
+            if is_team(scope):
+                self._scopes.setdefault(scope, TeamOnDisk(self.folder, scope, catalog))
+            else:
+                self._scopes.setdefault(scope, ScopeOnDisk(self.folder, scope, catalog, self._recorded_texts))
         checked: set[str] = getattr(self._cached_reads, "checked", set())
         with (scope_files := self._scopes[scope]).lock:
             if scope not in checked:
@@ -465,20 +492,34 @@ class Store:
             return {version.text for version in versions(self.history.changes_to(ids))}
         return set()
 
-    def _purged_in(self, scope: str) -> _PurgedEntries:
-        """History is asked only when the scope's files have changed."""
+    def _withheld_in(self, scope: str) -> _Withheld:
+        """History is asked about purges only when the scope's files have changed."""
         summaries = self._read(scope, lambda scope_files: scope_files.summaries)
-        if (known := self._purged.get(scope)) and known.summaries is summaries:
+        place, choices = self.folder.team_places.get(scope), None
+        own = [self._read(each, lambda found: found) for each in place.own_scopes] if place else []
+        if place and summaries:
+            choices = self._team_choices()
+        basis = summaries, choices, [scope_files.summaries for scope_files in own]
+        if (known := self._withheld.get(scope)) and known.basis == basis:
             return known
         versions = {name: summary.version for name, summary in summaries.items()}
         try:
             back = self._scopes[scope].lookup(Purges(self.history).ids)
         except (PiMemoryError, OSError):  # entries must stay readable on a full or read-only disk
-            return _PurgedEntries(summaries, (), versions)
+            if not is_team(scope):
+                return _Withheld(basis, (), versions)
+            back = {}
+        if choices:
+            back |= team.withheld(chain(*self._scopes[scope].every_file().values()), choices, own)
         for _, entry in sorted(back.items()):
             versions[file_name(entry)] = digest(versions.get(file_name(entry)), entry.id)
-        known = self._purged[scope] = _PurgedEntries(summaries, back.keys(), versions)
+        known = self._withheld[scope] = _Withheld(basis, back.keys(), versions)
         return known
+
+    def _team_choices(self) -> TeamChoices:
+        with suppress(PiMemoryError, OSError):
+            return TeamChoices.recorded_in(self.history)
+        return TeamChoices(frozenset(), frozenset())
 
     def _commit(self, step: Step, why: str, undoes: str) -> None:
         """Stage the files, record history, then rename: a full disk fails early, and a kill loses nothing."""
@@ -486,7 +527,8 @@ class Store:
         for _ in range(_TRIES):
             self._forget_cached_reads()
             plans = self._plan(step)
-            if not all(self.hand_edits.has_seen(plan.file, plan.old_text) for plan in plans):
+            own = [plan for plan in plans if not is_team(plan.file.scope)]  # git records the others' edits
+            if not all(self.hand_edits.has_seen(plan.file, plan.old_text) for plan in own):
                 self.hand_edits.record_changed_files(self.scopes())
                 continue
             rewrites = [plan.rewrite(self.folder) for plan in plans]
@@ -511,13 +553,11 @@ class Store:
     def _carry_cues(self, step: Step) -> None:
         """An entry that moves to another scope keeps its cues. If that fails, the helper writes new ones."""
         with suppress(OSError):
-            self.cues.carry(
-                {
-                    old: new
-                    for old, new, _ in step.edits
-                    if old and new and old.project_id != new.project_id and old.full_text == new.full_text
-                }
-            )
+            edited = [(old, new) for old, new, _ in step.edits if old and new]
+            moved = [(old, new) for old, new in edited if old.project_id != new.project_id]
+            self.cues.carry({old: new for old, new in moved if wording_digest(old) == wording_digest(new)})
+            for scope in {old.project_id for old, _, _ in step.edits if old and old.team}:
+                self.cues.keep_only(scope, chain(*self._read(scope, ScopeOnDisk.every_file).values()))
 
     def _forget_cached_reads(self) -> None:
         getattr(self._cached_reads, "checked", set()).clear()
@@ -529,7 +569,8 @@ class Store:
         # The step stands even if this fails: history then explains the difference at the next look.
         with suppress(PiMemoryError), self._state.transaction():
             for plan in plans:
-                self.hand_edits.note_written(plan.file, plan.new)
+                if not is_team(plan.file.scope):
+                    self.hand_edits.note_written(plan.file, plan.new)
 
     def _plan(self, step: Step) -> list[_FilePlan]:
         """Each file to write. Those that gain entries come first, so that a moved entry is always in one."""
@@ -541,6 +582,8 @@ class Store:
                 replaced[old.project_id][old] = new if stays else None
             if new and not stays:
                 added[new.project_id].append(new)
+        if not step.actor.is_user and any(map(is_team, {**replaced, **added})):
+            raise PiMemoryError("Only the user can change the team file.")
         plans = []
         for scope in {**replaced, **added}:
             scope_files = self._read(scope, lambda scope_files: scope_files)

@@ -216,7 +216,7 @@ class _Intake:
     def _shown(self, entry_id: str) -> Entry | None:
         """The entry of this id, if the model was shown it as it now is, and may change it."""
         entry = None if self._caller.subagent else self._origin.shown.get(entry_id)
-        return entry and unchanged(self._step, entry)
+        return unchanged(self._step, entry) if entry and not entry.team else None
 
 
 def _scope_of(fact: Fact, caller: Caller) -> str:

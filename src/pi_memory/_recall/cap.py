@@ -10,6 +10,7 @@ import msgspec
 from pi_memory._entries.model import Entry, Section
 from pi_memory._entries.store import Store
 from pi_memory._recall import render
+from pi_memory._workspace.folder import is_team
 
 _PRIORITY = {"Preferences": 3, "Conventions": 2, "Todos": 1, "Findings": 0}
 _LEFT_OUT = "({:,} more left out; memory_search finds them.)"
@@ -64,6 +65,7 @@ class Caps:
         """The cap of these scopes, of at most `chars` characters with its fence and its entries' contexts."""
         total = sum(self._store.count_open(scope).total() for scope in scopes)
         room = chars - _FENCE_CHARS - len(render.NOTICE) - len(_LEFT_OUT.format(total)) - 3
+        room -= len(render.TEAM_NOTICE) + 1 if any(map(is_team, scopes)) else 0
         if room < 0 or not total:
             return Cap()
         # One long entry must not crowd out dozens; recall brings it when it matters.

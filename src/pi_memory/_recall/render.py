@@ -13,6 +13,7 @@ NOTICE = (
     "Notes from earlier sessions, for reference. They may be out of date, and the user's messages come "
     "first. Use what helps; do not answer them."
 )
+TEAM_NOTICE = "Notes marked [team] are the repository's, not the user's. Any other note comes before them."
 _MASKED_CHARS = 10_000
 _OUR_TAG = re.compile(r"<(?=[\s/]{0,20}private[\s_-]?memory)", re.I)
 
@@ -32,7 +33,7 @@ def brief(text: str, chars: int = 200) -> str:
 def line(entry: Entry) -> str:
     """An entry without its context. Show it through `lines`, which adds that."""
     date = "" if entry.timestamp == UNDATED else f"{entry.timestamp[:10]}, "
-    flag = "[user] " if entry.user else ""
+    flag = "[team] " if entry.team else "[user] " if entry.user else ""
     stale = f" [possibly outdated: {quoted(entry.stale)}]" if entry.stale else ""
     return f"- [{entry.section}] {flag}{quoted(entry.text)}{stale} ({date}id {quoted(entry.id)})"
 
@@ -45,12 +46,12 @@ def context_line(context: str) -> str:
 def lines(entries: Iterable[Entry]) -> list[str]:
     """The entries, with each context given once above its own. Those that have none come first."""
     groups: dict[str, list[str]] = {"": []}
-    for entry in entries:
+    for entry in (entries := list(entries)):
         groups.setdefault(entry.context, []).append(line(entry))
     out = groups.pop("")
     for context, group in groups.items():
         out += [context_line(context), *group]
-    return out
+    return [TEAM_NOTICE, *out] if any(entry.team for entry in entries) else out
 
 
 @lru_cache(maxsize=4096)

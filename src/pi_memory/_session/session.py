@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from pi_memory._actions import auto_sync, caps, check, setup, transcripts
+from pi_memory._actions import auto_sync, caps, check, setup, team, transcripts
 from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
 from pi_memory._actions.recall import recall_problems, select_for_message
 from pi_memory._actions.switch import why_off
@@ -98,6 +98,7 @@ class Session:
             return ""
         self._ask_for_sync(auto_sync.at_session_start)
         self.notices += [failure.sentence for failure in services.jobs.take_untold_failures()]
+        self.notices += team.trust_offer(services, caller)
         services.index.warm(caller.scopes)
         services.jobs.run_in_order("Reading the topics", self._warm_topics)
         self._check_against_repository()

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from pi_memory._actions import recall, review, transfer
+from pi_memory._actions import recall, review, team, transfer
 from pi_memory._actions.hand_edits import take_hand_edit_notices
 from pi_memory._actions.notices import standing_notices
 from pi_memory._entries.model import Actor
@@ -111,7 +111,9 @@ class RequestHandler:
     def _start(self, session: Session, request: Request, _: float) -> Frame:
         news = session.start(user_is_watching=request.dialogs)
         self._clock.look_for_work(session.caller.settings)
-        return {"news": news, "status": session.status_line()} | _disputes_to_ask(session, request)
+        asks = request.dialogs and not (session.is_off or request.subagent)
+        offer = {"offer_trust": True} if asks and team.is_undecided(self._services, session.caller) else {}
+        return offer | {"news": news, "status": session.status_line()} | _disputes_to_ask(session, request)
 
     def _preflight(self, session: Session, request: Request, deadline: float) -> Frame:
         prompt = _required(request.prompt, "prompt")

@@ -11,6 +11,7 @@ from pi_memory._entries.model import SECTIONS, Entry, section_named
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.render import brief
 from pi_memory._services import Caller, Services
+from pi_memory._slash import team
 from pi_memory._slash.log import show_log
 from pi_memory._slash.review import review_waiting, show_new
 from pi_memory._slash.screen import Screen
@@ -84,6 +85,8 @@ def menu(screen: Screen, services: Services, caller: Caller, args: str) -> None:
         "undo": _undo,
         "history": _history,
         "why": _why,
+        "trust": team.trust,
+        "untrust": team.untrust,
         "sync": _sync,
     }
     word, rest = _split_first_word(args)
@@ -154,15 +157,24 @@ def _open(screen: Screen, services: Services, caller: Caller, entry: Entry) -> N
     if entry.section == "Todos" or entry.done:
         actions["Reopen" if entry.done else "Tick off"] = tick
     actions["Move to another section"] = move
-    actions["Make global" if entry.project_id else "Move to this project"] = rescope
+    if entry.team:
+        actions["Take out of the team file"] = partial(team.unshare, screen, services, caller, entry)
+    else:
+        actions["Make global" if entry.project_id else "Move to this project"] = rescope
+    if caller.project and not entry.team:
+        actions["Share with the team"] = partial(team.share, screen, services, caller, entry)
     actions["History"] = partial(_history, screen, services, caller, entry.id)
-    actions["Forget"] = partial(_forget, screen, services, caller, entry, erase=False)
-    actions["Purge"] = partial(_forget, screen, services, caller, entry, erase=True)
+    actions["Hide for me" if entry.team else "Forget"] = partial(
+        _forget, screen, services, caller, entry, erase=False
+    )
+    if not entry.team:
+        actions["Purge"] = partial(_forget, screen, services, caller, entry, erase=True)
     screen.act(words.details(entry), actions)
 
 
 def _forget(screen: Screen, services: Services, caller: Caller, entry: Entry, *, erase: bool) -> None:
     question = "Purge this entry? That cannot be undone." if erase else "Forget this entry?"
+    question = "Hide this team entry for yourself?" if entry.team and not erase else question
     if screen.dialogs and not screen.confirm(question, words.line(entry, 400)):
         return
     if erase:

@@ -34,6 +34,8 @@ def count(number: int, one: str, many: str = "") -> str:
 
 def place(entry: Entry) -> str:
     """An entry's section and scope: "Findings, project billing"."""
+    if entry.team:
+        return f"{entry.section}, team"
     scope = (
         f"project {entry.project_id.rpartition('-')[0] or entry.project_id}" if entry.project_id else "global"
     )
@@ -43,7 +45,7 @@ def place(entry: Entry) -> str:
 def line(entry: Entry, chars: int = 0) -> str:
     """An entry with its id, flags and context: whole, or cut to one line with `chars` of its text."""
     text = brief(entry.text, chars) if chars else mask(entry.text).replace("\n", "\n    ")
-    flags = ("[x] " if entry.done else "") + ("[user] " if entry.user else "")
+    flags = ("[x] " if entry.done else "") + ("[team] " if entry.team else "[user] " if entry.user else "")
     stale = f" [possibly outdated: {brief(entry.stale, 400)}]" if entry.stale else ""
     return f"{entry.id}  {flags}{_context(entry)}{text}{stale}"
 
@@ -62,14 +64,14 @@ def listing(entries: Sequence[Entry]) -> str:
     return "\n\n".join(blocks) or "No entries yet. Save one with `remember`."
 
 
-def stale_listing(entries: Sequence[Entry]) -> str:
+def stale_listing(entries: Sequence[Entry], *, with_advice: bool) -> str:
     """What a check against the repository found."""
     if not entries:
         return "No entry names anything that the repository has lost."
     advice = (
         "Edit or forget each. For one that still holds, `pi-memory review approve ID` takes the mark off."
     )
-    return "\n".join([*(line(entry, 200) for entry in entries), advice])
+    return "\n".join([*(line(entry, 200) for entry in entries), *([advice] if with_advice else [])])
 
 
 def details(entry: Entry) -> str:
@@ -84,12 +86,16 @@ def outcome(result: Outcome) -> str:
     said = {
         "saved": f"Saved in {place(entry)} ({entry.file})",
         "repeat": f"Already in {place(entry)}",
-        "forgotten": "Forgot",
+        "forgotten": "Hidden for you, and still in the team file" if entry.team else "Forgot",
         "review": f"Waits for the user's review, since {result.reason}",
     }[result.status]
+    return f"{said}: {line(entry, 200)}{masking(result)}"
+
+
+def masking(result: Outcome) -> str:
+    """A further line on the secrets that were masked, if any were."""
     kinds = ", ".join(dict.fromkeys(result.masked))
-    masked = f"\nMasked {count(len(result.masked), 'secret')} as [REDACTED]: {kinds}." if kinds else ""
-    return f"{said}: {line(entry, 200)}{masked}"
+    return f"\nMasked {count(len(result.masked), 'secret')} as [REDACTED]: {kinds}." if kinds else ""
 
 
 def purged(result: Purged) -> str:

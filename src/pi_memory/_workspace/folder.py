@@ -6,11 +6,36 @@ import stat
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pi_memory._workspace import files
 
 GLOBAL = ""
-"""The global scope's id. Any other scope's id is the name of a project's folder."""
+"""The global scope's id. A project's is the name of its folder."""
+TEAM_FOLDER = ".pi-memory"
+"""At a repository's root."""
+TEAM_PREFIX = "@team-"
+"""Begins the id of a team scope, of which each checkout has its own. No project's id can."""
+
+
+class TeamPlace(NamedTuple):
+    """Where a team scope is."""
+
+    path: Path
+    own_scopes: tuple[str, ...]
+    """The user's scopes in that checkout, to which the team's entries yield."""
+
+
+def is_team(scope_id: str) -> bool:
+    """Whether a scope is a repository's team file."""
+    return scope_id.startswith(TEAM_PREFIX)
+
+
+def is_link(team_file: Path) -> bool:
+    """Whether a file of a team's folder, or that folder, is a link."""
+    above = os.path.realpath(team_file.parent.parent)
+    plain = os.path.join(above, team_file.parent.name, team_file.name)
+    return os.path.normcase(os.path.realpath(team_file)) != os.path.normcase(plain) or team_file.is_symlink()
 
 
 class Folder:
@@ -25,9 +50,14 @@ class Folder:
         self.logs = self.root / "logs"
         self.local = self.root / "local"
         """What belongs to this machine alone, and is never synced."""
+        self.team_places: dict[str, TeamPlace] = {}
+        """The trusted team scopes that this process has met, by id."""
 
     def scope(self, scope_id: str) -> Path:
-        """The folder that holds a scope's Markdown."""
+        """The folder that holds a scope's Markdown. That of an unknown team scope does not exist."""
+        if is_team(scope_id):
+            place = self.team_places.get(scope_id)
+            return place.path if place else self.local / "no-team"
         return self.projects / scope_id if scope_id else self.root
 
     def off_marker(self, scope_id: str) -> Path:

@@ -20,6 +20,7 @@ from pi_memory._workspace.checkout import Checkout, checkout_at, read_if_possibl
 from pi_memory._workspace.folder import GLOBAL, Folder
 from pi_memory._workspace.project_file import NO_FILE, KnownProjects, ProjectFile, with_linked
 from pi_memory._workspace.remote import Remote, Remotes
+from pi_memory._workspace.trust import Trust
 from pi_memory._workspace.visits import Visit, Visits
 
 
@@ -40,6 +41,8 @@ class Project(msgspec.Struct, frozen=True):
     """Folders that may hold this checkout's earlier memory. Only the user knows, so they are not read."""
     declined: tuple[str, ...] = ()
     """Folders that the user has said are not this project's."""
+    team_scope: str = ""
+    """The id of this checkout's team scope. Empty unless the user trusts the repository."""
 
     @property
     def id(self) -> str:
@@ -48,8 +51,8 @@ class Project(msgspec.Struct, frozen=True):
 
 
 def scopes_of(project: Project | None) -> tuple[str, ...]:
-    """The scopes seen from a project: the global one, then its own."""
-    return (GLOBAL, *project.ids) if project else (GLOBAL,)
+    """The scopes seen from a project: the global one, then its own, then the team's if that is trusted."""
+    return (GLOBAL, *project.ids, *filter(None, [project.team_scope])) if project else (GLOBAL,)
 
 
 class Projects:
@@ -60,6 +63,7 @@ class Projects:
         self._project_files: dict[str, files.Watched[ProjectFile]] = {}
         self._remotes = Remotes()
         self.visits = Visits(folder)
+        self.trust = Trust(folder)
 
     def known(self) -> dict[str, ProjectFile]:
         """Every project folder by its id. A project.json that is missing or damaged reads as empty."""
@@ -100,7 +104,8 @@ class Projects:
 
         own_id = ids[0] if ids[0] in own else own[0]
         declined = last.declined if last else ()
-        return Project(ids, name, checkout.root, remote, checkout, own_id, tuple(left_behind), declined)
+        team = self.trust.open_team_scope(checkout, (GLOBAL, *ids))
+        return Project(ids, name, checkout.root, remote, checkout, own_id, tuple(left_behind), declined, team)
 
     def as_noted(self, ids: tuple[str, ...], name: str, cwd: Path, found: Project | None) -> Project | None:
         """The project that a queued session had. `found`, now at its `cwd`, may be another."""

@@ -18,7 +18,7 @@ const DIALOG_MS = 86_400_000;
 const COMMANDS = {
   remember: "Save a fact: [section] [--global|--project] text",
   forget: "Find an entry by its words, and forget it",
-  memory: "Browse memory, or: new, search, log, review, undo, history, why, sync, off, on",
+  memory: "Browse memory, or: new, search, log, review, undo, history, why, sync, trust, untrust, off, on",
   "memory-status": "Show the state of memory: [refresh|expand|collapse|hide]",
   topics: "List, switch and edit work topics: [text|tag:x]",
   "topics-config": "Set how topics are tracked",
@@ -131,14 +131,15 @@ export function attach(pi: ExtensionAPI, python?: string): void {
   }
 
   function start(ctx: ExtensionContext): void {
-    started ??= attempt(ctx, { type: "start" }, START_MS, { background: true }).then((result) => askAboutDisputes(ctx, result));
+    started ??= attempt(ctx, { type: "start" }, START_MS, { background: true }).then((result) => askBetweenTurns(ctx, result));
   }
 
   /** Between turns, and never while the user is typing: a dialog would take their keys. */
-  function askAboutDisputes(ctx: ExtensionContext, result?: Frame): void {
-    if (!result?.disputes || asking || running || ended.signal.aborted || ctx.ui.getEditorText()) return;
+  function askBetweenTurns(ctx: ExtensionContext, result?: Frame): void {
+    const question = result?.offer_trust ? { type: "command", name: "memory", args: "trust offer" } : result?.disputes && { type: "dispute" };
+    if (!question || asking || running || ended.signal.aborted || ctx.ui.getEditorText()) return;
     asking = true;
-    void attempt(ctx, { type: "dispute" }, DIALOG_MS, { background: true }).finally(() => (asking = false));
+    void attempt(ctx, question, DIALOG_MS, { background: true }).finally(() => (asking = false));
   }
 
   pi.on("agent_start", () => void (running = true));
@@ -223,7 +224,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
     // Pi may be gone before the sidecar is up, and a one-shot run is about to be: there the frame is waited for.
     const wait = !sidecar.connected && !ctx.hasUI;
     if (!sidecar.connected) queue();
-    const settled = attempt(ctx, frame, budget, { late: true, background: !wait }).then((result) => (result ? askAboutDisputes(ctx, result) : queue()));
+    const settled = attempt(ctx, frame, budget, { late: true, background: !wait }).then((result) => (result ? askBetweenTurns(ctx, result) : queue()));
     if (wait) await settled;
   });
 
