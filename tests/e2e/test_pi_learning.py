@@ -204,3 +204,17 @@ def test_when_the_sessions_model_refuses_the_key_the_next_session_is_told_once(b
         with box.rpc() as pi:
             pi.wait(method="setStatus")
             assert pi.notices() == expected
+
+
+def test_a_command_that_failed_in_pi_reaches_the_sessions_own_model_as_one_line(box):
+    box.set(helper_model="")
+    box.llm.script += [
+        tool("bash", command="seq 7770 7772; ls nowhere"),
+        tool("bash", command="ls ."),
+        "Done.",
+    ]
+    box.llm.default = "## Memory Export"
+    box.ask("list it")
+    box.json("learn")
+    [failed] = [talk(request) for request in box.llm.requests if "</failed>" in talk(request)]
+    assert "No such file" in failed and "next, which worked: ls ." in failed and "7771" not in failed
