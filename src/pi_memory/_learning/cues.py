@@ -85,7 +85,7 @@ class CueWriter:
             self._notes.append(
                 "No helper model is known here. Start a session, or set PI_MEMORY_HELPER_MODEL."
             )
-        if not helper or helper.label in self._failures or self._is_resting(helper):
+        if not helper or helper.label in self._failures or self._is_resting(helper, caller):
             return
         try:
             with services.folder.lock("cues", 0 if self._options.started_by == "sidecar" else _WAIT_SECONDS):
@@ -104,10 +104,12 @@ class CueWriter:
             services.jobs.record_failure(JOB, scope, error)
             self._failed_at.put(digest(helper.label), time.time())
 
-    def _is_resting(self, helper: Helper) -> bool:
-        """The sidecar looks for work after every turn, so it leaves a model that has failed alone a while."""
-        failed_at = self._failed_at.get(digest(helper.label)) or 0
-        return self._options.started_by == "sidecar" and 0 <= time.time() - failed_at < _REST_SECONDS
+    def _is_resting(self, helper: Helper, caller: Caller) -> bool:
+        """The sidecar looks for work after every turn, but not soon after a failure, nor past the limit."""
+        if self._options.started_by != "sidecar":
+            return False
+        has_just_failed = 0 <= time.time() - (self._failed_at.get(digest(helper.label)) or 0) < _REST_SECONDS
+        return has_just_failed or spend.limit_reached(self._services.state, caller.settings)
 
     def _batches(self, scope: str) -> Iterator[list[Entry]]:
         batch: list[Entry] = []
