@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.harness import Reply, until
+from support.harness import Reply, git, until
 from support.learning import LearningFolder, prompt_of
 
 TOKEN = "ghp_" + "a1B2c3D4e5" * 4
@@ -162,6 +162,18 @@ def test_a_compactions_cues_are_saved_and_leave_the_summary(folder):
         ARQ,
         ["add a nightly job"],
     )
+
+
+def test_a_shared_entry_gets_cues_only_when_the_user_asks(folder):
+    git(folder.cwd, "init", "--quiet")
+    entry_id = folder.run("remember", ARQ)["id"]
+    folder.run("share", entry_id)
+    folder.llm.default = lambda request: cues_for(prompt_of(request))
+    folder.run("maintenance")
+    folder.terminal.json("cues", "--write", env={"PI_SESSION_ID": "s"})
+    assert not folder.llm.requests
+    assert folder.run("cues", "--write")["written"] == 1
+    assert f"about {ARQ}" in (folder.cwd / ".pi-memory" / "cues.jsonl").read_text()
 
 
 def test_a_project_that_is_off_is_not_sent(folder):

@@ -327,13 +327,13 @@ class Store:
             found |= {id_: entry for id_, entry in here.items() if id_ not in withheld}
         return found
 
-    def add_cues(self, cues: Mapping[Entry, Cues]) -> int:
+    def add_cues(self, cues: Mapping[Entry, Cues], *, user_asked: bool = False) -> int:
         """Store cues for those entries that have none, and are still live and so worded. Returns how many.
 
         A model takes time to answer: meanwhile an entry may have been purged, or given cues by the user.
-        A team entry gets none, since only the user writes into the repository.
+        A team entry gets them only if the `user_asked`, since only the user writes into the repository.
         """
-        if not (cues := {entry: each for entry, each in cues.items() if not entry.team}):
+        if not (cues := {entry: each for entry, each in cues.items() if user_asked or not entry.team}):
             return 0
         with self.folder.lock():
             by_key = {key_of(entry): each for entry, each in cues.items()}

@@ -19,6 +19,7 @@ from pi_memory._llm import spend
 from pi_memory._llm.helper import Helper
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
+from pi_memory._workspace.folder import is_team
 from pi_memory._workspace.state import digest
 
 JOB = "Writing cues"
@@ -57,6 +58,7 @@ class CueWriter:
         self._unanswered = services.state.records("cues-unanswered", int, keep=_KEPT)
         """How often a model has answered without cues for an entry. It is not asked for ever."""
         self._failed_at = services.state.records("cues-failed-at", float, keep=_KEPT)
+        self._user_asked = options.force and starter.is_user
         self._written = 0
         self._failures: dict[str, str] = {}
         """By helper model."""
@@ -65,8 +67,10 @@ class CueWriter:
     def run(self, scopes: Sequence[str]) -> CueReport:
         """Write what is missing, each scope's with the helper of its latest session."""
         for scope in scopes:
-            is_off = self._services.folder.is_switched_off(scope)
-            if not is_off and self._store.count([scope]) and not self._store.problems([scope]):
+            is_closed = self._services.folder.is_switched_off(scope) or (
+                is_team(scope) and not self._user_asked
+            )
+            if not is_closed and self._store.count([scope]) and not self._store.problems([scope]):
                 self._write_scope(scope)
         notes = tuple(dict.fromkeys(self._notes))
         return CueReport(written=self._written, failures=tuple(self._failures.values()), notes=notes)
@@ -146,7 +150,7 @@ class CueWriter:
     def _ask(self, helper: Helper, batch: Sequence[Entry]) -> None:
         """Raises `HelperError` if the answer has no cues at all."""
         found = parse(helper.ask(prompts.load("cues", "cue_rules"), render(batch)), batch)
-        self._written += self._store.add_cues(found)
+        self._written += self._store.add_cues(found, user_asked=self._user_asked)
         for key in (digest(*key_of(entry)) for entry in batch if entry not in found):
             self._unanswered.put(key, (self._unanswered.get(key) or 0) + 1)
         if not found:

@@ -4,7 +4,7 @@ The first release passes over these files, and leaves them in the repository. Wh
 purge or a move, reaches the entry's cues at the next sync of a newer machine.
 """
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from pi_memory._entries import cues
 from pi_memory._entries.cues import CueKey, CueLine
@@ -14,8 +14,8 @@ from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import Tree
 
 
-def merge_file(contents: Sides[bytes], purged: Container[str]) -> bytes:
-    """One file with the changes of both sides, and no line about a purged entry.
+def merge_file(contents: Sides[bytes]) -> bytes:
+    """One file with the changes of both sides. A purge erases its entry's lines afterwards.
 
     A file that is missing on one side drops nothing. Where both set an entry's cues, the user's win.
     """
@@ -28,7 +28,7 @@ def merge_file(contents: Sides[bytes], purged: Container[str]) -> bytes:
         line = versions.pick()
         if versions.diverged and versions.ours and (not line or versions.ours.by_user > line.by_user):
             line = versions.ours
-        if line and line.id not in purged:
+        if line:
             merged[key] = line
     return contents.theirs if merged == theirs else cues.encode(merged.values())
 

@@ -91,7 +91,7 @@ def merge(store: Store, sides: Sides[Tree], restoring: Collection[str] = ()) -> 
         if tree.is_history(path):
             files[path] = history.merge_file(contents)
         elif tree.is_cues(path):
-            files[path] = cues.merge_file(contents, purged | Purges(store.history).ids)
+            files[path] = cues.merge_file(contents)
         elif tree.is_project_file(path):
             files[path] = _merge_project_file(contents, tree.scope_of(path) in used)
             if not files[path]:
