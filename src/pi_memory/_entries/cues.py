@@ -58,6 +58,11 @@ class CueLine(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return self.id, self.digest
 
 
+def is_settled(known: Cues | CueLine) -> bool:
+    """Whether no model is to write cues for this entry. One with only an imported rule's globs needs them."""
+    return bool(known.cues or known.by_user or not known.triggers)
+
+
 class CueChanges(NamedTuple):
     """What a scope's file has gained since a reader last looked."""
 

@@ -21,7 +21,7 @@ from pi_memory._entries.rewrite import SAVE_SECONDS
 from pi_memory._entries.scope import markdown_names
 from pi_memory._errors import PiMemoryError
 from pi_memory._workspace import files
-from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.folder import TEAM_FOLDER, Folder, is_team
 from pi_memory._workspace.state import State
 
 
@@ -33,7 +33,9 @@ class MarkdownFile(NamedTuple):
 
     @property
     def path(self) -> str:
-        """Relative to the memory folder."""
+        """Relative to the memory folder or, for a team's file, to the repository."""
+        if is_team(self.scope):
+            return f"{TEAM_FOLDER}/{self.name}"
         return f"projects/{self.scope}/{self.name}" if self.scope else self.name
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from pi_memory._entries import gate, history_files, rewrite, team
 from pi_memory._entries.catalog import Catalog
-from pi_memory._entries.cues import CueFiles, Cues, key_of, wording_digest
+from pi_memory._entries.cues import CueFiles, Cues, is_settled, key_of, wording_digest
 from pi_memory._entries.hand_edits import HandEdits, entry_count
 from pi_memory._entries.history import (
     HAND,
@@ -340,8 +340,12 @@ class Store:
             found = self.lookup((id_ for id_, _ in by_key), {entry.project_id for entry in cues})
             live = {entry: by_key[key] for entry in found.values() if (key := key_of(entry)) in by_key}
             known = self.cues.of(live)
-            self.cues.put({entry: each for entry, each in live.items() if entry not in known})
-        return len(live) - len(known)
+            new = {entry: each for entry, each in live.items() if entry not in known}
+            for entry, had in known.items():
+                if not is_settled(had):
+                    new[entry] = msgspec.structs.replace(live[entry], triggers=had.triggers)
+            self.cues.put(new)
+        return len(new)
 
     def with_same_comment(self, entry: Entry) -> list[Entry]:
         """The other entries whose comment gives the same id as this one's, because a line was copied."""

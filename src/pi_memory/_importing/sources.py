@@ -162,4 +162,5 @@ def _begins_with_record(path: Path) -> bool:
         return False
     with open(path, "rb") as file:
         start = file.read(_FIRST_LINE_BYTES).decode("utf-8-sig", errors="replace")
-    return any(map(records.is_record, start.strip().split("\n", 5)[:5]))
+    first_lines = re.split(r"[\r\n]+", start.strip(), maxsplit=5)[:5]
+    return first_lines[0].startswith("[") or any(map(records.is_record, first_lines))

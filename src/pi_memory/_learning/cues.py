@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from pi_memory._entries import cue_gate
-from pi_memory._entries.cues import Cues, key_of
+from pi_memory._entries.cues import Cues, is_settled, key_of
 from pi_memory._entries.model import Entry
 from pi_memory._entries.scope import MAIN
 from pi_memory._errors import HelperError, describe
@@ -132,7 +132,11 @@ class CueWriter:
         trusted = {} if changes.from_start or self._options.force else old.finished
         new = _Progress(changes.position, {n: v for n, v in versions.items() if trusted.get(n) == v})
         names = [name for name in versions if name not in new.finished]
-        have = {line.key for line in self._store.cues.changes(scope).lines} if names else set()
+        have = (
+            {line.key for line in self._store.cues.changes(scope).lines if is_settled(line)}
+            if names
+            else set()
+        )
         try:
             for name in sorted(names, key=lambda name: (name == MAIN, name), reverse=True):
                 entries = self._store.entries_in(scope, [name])
