@@ -15,7 +15,7 @@ from pi_memory._entries.model import Actor
 from pi_memory._entries.review import Review
 from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError
-from pi_memory._hosts import PI
+from pi_memory._hosts import PI, host_of_model, outside_any_shell, shell_session
 from pi_memory._hosts.base import HELPER_CHILD, AskModel, Host, ModelAnswer, ModelCall
 from pi_memory._llm.helper import NO_FALLBACK, Helper, endpoints
 from pi_memory._recall.cap import Caps
@@ -92,7 +92,7 @@ class Caller:
 
     def acting_as(self, who: str) -> "Caller":
         """The same caller, with its changes recorded as those of "agent", "drain" or the like."""
-        return replace(self, actor=Actor(who, self.session))
+        return replace(self, actor=Actor(who, self.session, self.actor.client))
 
 
 class Services:
@@ -159,7 +159,7 @@ class Services:
     ) -> Helper | None:
         """The caller's own helper model. None when it is off, or when no model is known.
 
-        `model` and `fallback` are provider/id in the caller's host; `model` overrides the settings' choice.
+        `model` and `fallback` are provider/id in a host; `model` overrides the settings' choice.
         """
         if os.environ.get(HELPER_CHILD):
             return None
@@ -214,14 +214,15 @@ def open_here(
     """Open a memory folder for this process, which is the user's unless it runs in an agent's shell."""
     here = Path(cwd or ".").absolute()
     settings = load(os.environ, here, folder)
-    services, session = Services(settings), os.environ.get("PI_SESSION_ID", "")
+    services, session = Services(settings), shell_session(os.environ)
     actor = Actor("agent" if session else "user", session)
     return services, Caller(actor, settings, services.projects.find(here))
 
 
 def _ask_through_host(caller: Caller, call: ModelCall) -> ModelAnswer:
     """Use a running session if there is one, and else start the host for this one call."""
-    for ask in caller.live_sessions:
+    host = host_of_model(call.model)
+    for ask in caller.live_sessions if host is PI else ():
         with suppress(ConnectionError):
             return ask(call)
-    return caller.host.ask_model(caller.settings, caller.environment or os.environ, call)
+    return host.ask_model(caller.settings, outside_any_shell(caller.environment or os.environ), call)

@@ -27,6 +27,10 @@ import pytest
 from support import ROOT
 
 EXTENSION = ROOT / "src" / "pi_memory" / "extension" / "index.ts"
+_LEADING_OUT = (
+    *("PI_", "OPENAI_", "GIT_DIR", "GIT_WORK", "XDG_CONFIG", "XDG_BIN", "XDG_DATA", "HF_HUB_CACHE"),
+    *("CLAUDE", "ANTHROPIC_", "CODEX_", "GEMINI_", "GOOGLE_", "OPENCODE"),
+)
 
 
 @dataclass
@@ -194,9 +198,7 @@ def repo(path, remote=None):
 def isolate(monkeypatch, home: Path) -> None:
     """Make `home` the home and working folder, and drop the variables that would lead out of it."""
     for name in list(os.environ):
-        if name.startswith(
-            ("PI_", "OPENAI_", "GIT_DIR", "GIT_WORK", "XDG_CONFIG", "XDG_BIN", "HF_HUB_CACHE")
-        ):
+        if name.startswith(_LEADING_OUT):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("USERPROFILE", str(home))

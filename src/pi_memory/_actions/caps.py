@@ -1,6 +1,7 @@
 """Render a caller's cap, and keep the copies in local/caps/ that the extension falls back on."""
 
 from collections import Counter
+from collections.abc import Collection
 
 import msgspec
 
@@ -10,7 +11,9 @@ from pi_memory._services import Caller, Services
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import GLOBAL
 from pi_memory._workspace.settings import Settings
+from pi_memory._workspace.state import Records
 
+_PINNED_KEPT = 200
 _SUBAGENT_SHARE = 4
 """A subagent's cap is this many times smaller."""
 
@@ -50,6 +53,17 @@ def describe_full_cap(services: Services, caller: Caller) -> str:
         f"{sections}, which recall still finds. `pi-memory context` shows it. To make room, forget what is "
         f"outdated, or raise PI_MEMORY_CAP_CHARS from {chars:,}."
     )
+
+
+def pinned_caps(services: Services) -> Records[Cap]:
+    """By session: the caps of hosts that store none, and so need the same one again for each request."""
+    return services.state.records("pinned-caps", Cap, keep=_PINNED_KEPT)
+
+
+def erase_pinned_caps(services: Services, ids: Collection[str]) -> None:
+    """Drop those that hold one of these entries. Their sessions get new ones."""
+    pinned = pinned_caps(services)
+    pinned.delete(session for session, cap in pinned.all().items() if cap.seen.keys() & ids)
 
 
 def save_caps(services: Services, caller: Caller, *, everywhere: bool = False) -> None:

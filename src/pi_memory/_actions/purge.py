@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from pi_memory._actions.caps import save_caps
+from pi_memory._actions.caps import erase_pinned_caps, save_caps
 from pi_memory._actions.entries import find, writing
 from pi_memory._actions.transcripts import erase_messages
 from pi_memory._actions.undo import history
@@ -190,6 +190,7 @@ def erase_copies(services: Services, caller: Caller, ids: Sequence[str], texts: 
 
     erase_traces(services)
     services.topics.forget_turns(is_purged)
+    erase_pinned_caps(services, ids)
     services.jobs.rewrite_failures(blanked)
     services.state.erase_deleted()
     for path in (*services.folder.logs.glob("*.log*"), caller.settings.topic_log):

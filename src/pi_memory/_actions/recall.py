@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_LIMIT = 1000
 MAX_RECALL_CHARS = 24_000
+FULL = "the message is full"
 
 
 class Match(msgspec.Struct, frozen=True):
@@ -100,7 +101,7 @@ def select_for_message(hits: Sequence["Hit"], in_context: Container[str]) -> tup
         if hit.entry.id in in_context:
             left_out.append(dataclasses.replace(hit, reason="already in context"))
         elif (room := room - len(hit.entry.full_text)) < 0:
-            left_out.append(dataclasses.replace(hit, reason="the message is full"))
+            left_out.append(dataclasses.replace(hit, reason=FULL))
         else:
             taken.append(hit)
     return taken, left_out

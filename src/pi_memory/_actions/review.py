@@ -139,7 +139,7 @@ def decide(services: Services, caller: Caller, id_: str, verdict: Verdict) -> Pr
     stale entry only takes its mark off.
     """
     if not caller.is_user:
-        raise PiMemoryError("Only the user can review. Ask them to run /memory review.")
+        raise PiMemoryError("Only the user can review. Ask them to run `pi-memory review`.")
     with services.folder.lock():
         proposal = _find_proposal(waiting(services, caller), id_)
         if proposal.action == "stale":

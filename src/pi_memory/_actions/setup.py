@@ -7,6 +7,8 @@ from pathlib import Path
 from pi_memory._actions.caps import save_caps
 from pi_memory._entries.scope import MAIN
 from pi_memory._errors import PiMemoryError
+from pi_memory._hosts import HOSTS
+from pi_memory._hosts.base import Presence
 from pi_memory._services import Caller, Services
 from pi_memory._workspace import files, installation, windows
 from pi_memory._workspace.folder import GLOBAL, cache_folder
@@ -28,12 +30,17 @@ def init(services: Services, caller: Caller, *, project_file: bool = True) -> li
     return [services.folder.scope(scope) / MAIN for scope in scopes]
 
 
-def install(services: Services, caller: Caller, *, progress: bool) -> list[str]:
-    """Have the host load pi-memory, put the CLI on PATH and fetch the model. Returns lines for the user."""
+def install(
+    services: Services, caller: Caller, agent: str = "pi", *, dry_run: bool = False, progress: bool
+) -> list[str]:
+    """Have an agent load pi-memory, put the CLI on PATH and fetch the model. Returns lines for the user."""
     from pi_memory._embedding import fetch_model
 
+    host = HOSTS[agent]
+    said = host.install(caller.settings, dry_run=dry_run)
+    if dry_run:
+        return [*said, "This was a dry run: nothing was changed."]
     init(services, caller, project_file=False)
-    said = [caller.host.install(caller.settings)]
     if launcher := installation.launcher():
         said.append(_link_cli(launcher))
     try:
@@ -41,21 +48,31 @@ def install(services: Services, caller: Caller, *, progress: bool) -> list[str]:
             fetch_model(progress)
     except PiMemoryError as error:
         said.append(str(error))
-    return said + caller.host.conflicts(caller.settings)
+    return said + host.conflicts(caller.settings)
 
 
-def uninstall(services: Services, caller: Caller) -> list[str]:
-    """Undo `install` and the host's own installer, leaving memory and caches. Returns lines for the user."""
-    # The host comes last: removing a package may delete this very copy.
+def uninstall(services: Services, caller: Caller, agent: str = "pi", *, dry_run: bool = False) -> list[str]:
+    """Undo `install` and the agent's own installer, leaving memory and caches. Returns lines for the user.
+
+    The CLI stays on PATH while another agent has pi-memory.
+    """
+    others = [each.name for each in agents(caller) if each.installed and each.name != agent]
+    # All is looked at first: removing Pi's package may delete this very copy.
     caches, link, launcher = _describe_caches(), _link_path(), installation.launcher()
     links_to_us = launcher and link.is_symlink() and link.resolve() == launcher.resolve()
-    said = []
-    if links_to_us or installation.is_ours(link):
-        link.unlink()
-        said.append(f"Removed {link}")
-    said += caller.host.uninstall(caller.settings, Path.cwd())
+    said = HOSTS[agent].uninstall(caller.settings, Path.cwd(), dry_run=dry_run)
+    if not others and (links_to_us or installation.is_ours(link)):
+        if not dry_run:
+            link.unlink()
+        said.append(f"{'Would remove' if dry_run else 'Removed'} {link}")
     stays = f"Your memory stays in {services.folder.root}. `scheduler remove` ends a daily job."
-    return [*(said or ["Nothing to remove."]), stays, *caches]
+    rest = [f"It is still installed in: {', '.join(others)}."] if others else caches
+    return [*(said or ["Nothing to remove."]), stays, *rest]
+
+
+def agents(caller: Caller) -> list[Presence]:
+    """The agents on this machine, and whether memory is live in each."""
+    return [found for host in HOSTS.values() if (found := host.presence(caller.settings))]
 
 
 def _describe_caches() -> list[str]:

@@ -6,12 +6,13 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from pi_memory import _sync
-from pi_memory._actions import adopt, auto_sync, review, team
+from pi_memory._actions import adopt, auto_sync, review, setup, team
 from pi_memory._actions.caps import describe_full_cap
 from pi_memory._actions.notices import embedder_mismatch
 from pi_memory._actions.switch import why_off
 from pi_memory._entries.scope import MAIN
 from pi_memory._errors import PiMemoryError, describe
+from pi_memory._hosts.base import Presence
 from pi_memory._learning.due import last_consolidated
 from pi_memory._learning.queue import Queue
 from pi_memory._llm import spend
@@ -70,6 +71,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     helper_model: str
     helper_today: spend.Spend
     sync: _sync.SyncState | None
+    agents: list[Presence]
+    """Those found on this machine."""
     failed_jobs: list[JobFailure]
     """The background jobs whose last run failed. Each is among the problems too."""
     problems: list[str]
@@ -87,6 +90,12 @@ def status(services: Services, caller: Caller) -> Status:
     problems += store.conflicts([*store.scopes(), *filter(None, [caller.team_scope])])
     problems += team.team_notices(services, caller)
     problems += caller.host.conflicts(settings)
+    agents = setup.agents(caller)
+    problems += [
+        f"Memory is not live in {each.name}. {each.todo}"
+        for each in agents
+        if each.installed and not each.live
+    ]
 
     made_by, wanted = " ".join(map(str, stats.identity or ())), services.embedder.identity
     if stats.identity and stats.identity != wanted._replace(dim=wanted.dim or stats.identity.dim):
@@ -137,6 +146,7 @@ def status(services: Services, caller: Caller) -> Status:
         helper_model="off" if route.kind == "off" else route.model or "the session's model",
         helper_today=spent,
         sync=sync,
+        agents=agents,
         failed_jobs=failed_jobs,
         problems=list(dict.fromkeys(problems)),
         notes=notes,

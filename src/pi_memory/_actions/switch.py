@@ -30,6 +30,8 @@ def why_off(services: Services, caller: Caller) -> str:
     if any(map(services.folder.is_switched_off, caller.own_scopes)):
         return "Memory is off for this project. `pi-memory on` switches it on."
     if caller.settings.off:
+        if caller.actor.client:
+            return "Memory is off for this session, by PI_MEMORY_OFF."
         return "Memory is off for this session, by /memory off or PI_MEMORY_OFF. /memory on switches it on."
     return ""
 

@@ -5,9 +5,11 @@ import sys
 
 import click
 
+from pi_memory import _hook
 from pi_memory._actions import recall, setup, switch
-from pi_memory._cli.base import Invocation, cli, pass_run, warn
+from pi_memory._cli.base import Invocation, as_path, cli, pass_run, warn
 from pi_memory._errors import PiMemoryError
+from pi_memory._hosts import HOSTS
 from pi_memory._sidecar import client
 from pi_memory._wording import reports
 from pi_memory._wording.entries import count
@@ -21,21 +23,40 @@ def demo_command() -> None:
     show_demo()
 
 
+_agent_argument = click.argument(
+    "agent", metavar="[AGENT]", default="pi", type=click.Choice(list(HOSTS), case_sensitive=False)
+)
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
+
+
 @cli.command()
+@_agent_argument
+@_dry_run_option
 @pass_run
-def install_command(run: Invocation) -> None:
-    """Register the extension with Pi, and fetch the embedding model."""
-    said = setup.install(run.services, run.caller, progress=not run.json)
+def install_command(run: Invocation, agent: str, dry_run: bool) -> None:
+    """Give an agent memory: pi (the default), claude, codex, gemini or opencode."""
+    said = setup.install(run.services, run.caller, agent, dry_run=dry_run, progress=not run.json)
     run.show(said, "\n".join(said))
 
 
 @cli.command()
+@_agent_argument
+@_dry_run_option
 @pass_run
-def uninstall_command(run: Invocation) -> None:
-    """Take the extension out of Pi. Your memory stays."""
-    client.stop(run.services.folder)
-    said = setup.uninstall(run.services, run.caller)
+def uninstall_command(run: Invocation, agent: str, dry_run: bool) -> None:
+    """Take pi-memory out of an agent; by default, Pi. Your memory stays."""
+    if not dry_run:
+        client.stop(run.services.folder)
+    said = setup.uninstall(run.services, run.caller, agent, dry_run=dry_run)
     run.show(said, "\n".join(said))
+
+
+@cli.command()
+@click.argument("agent")
+@pass_run
+def hook_command(run: Invocation, agent: str) -> None:
+    """Answer one event of an agent, from standard input. `install AGENT` has the agent run this."""
+    _hook.run(agent, run.agent_dir)
 
 
 @cli.command()
@@ -75,7 +96,7 @@ def status_command(run: Invocation) -> None:
 
     run.checked = False
     state = status(run.services, run.caller)
-    lines = [*reports.status(state), *(f"Problem: {line}" for line in state.problems)]
+    lines = [*reports.status(state), reports.agents(state), *(f"Problem: {line}" for line in state.problems)]
     lines += [f"Note: {line}" for line in state.notes]
     if run.verbose:
         lines += [f"\n{failure.job}:\n{failure.traceback.rstrip()}" for failure in state.failed_jobs]
@@ -100,7 +121,7 @@ def reindex_command(run: Invocation) -> None:
 @click.option("--stdio", is_flag=True, help="Serve one client on standard input and output.")
 @pass_run
 def serve_command(run: Invocation, stdio: bool) -> None:
-    """Run the sidecar in the foreground. Pi does this by itself."""
+    """Run the sidecar in the foreground. An agent does this by itself."""
     from pi_memory._sidecar import server
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its spare threads would spin on the embedder's core
@@ -122,8 +143,14 @@ def stop_command(run: Invocation) -> None:
 
 
 @cli.command()
+@click.option(
+    "--project",
+    metavar="PATH",
+    callback=as_path,
+    help="The project's folder. Else it is the client's first root, or the working folder.",
+)
 @pass_run
-def mcp_command(run: Invocation) -> None:
+def mcp_command(run: Invocation, project: str | None) -> None:
     """Serve the agent's tools to an MCP client, on standard input and output."""
     try:
         from pi_memory._mcp import serve
@@ -132,4 +159,6 @@ def mcp_command(run: Invocation) -> None:
             f'MCP support is an extra. Run: {sys.executable} -m pip install "mcp>=2.4,<3"'
         ) from None
     run.checked = False  # each tool call checks for itself
-    serve(run.services, run.caller)
+    if project and not os.path.isdir(project := os.path.expanduser(project)):
+        raise PiMemoryError(f"{project} is not a folder. Give --project the folder of your project.")
+    serve(run.services, project)

@@ -45,6 +45,8 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     """UTC."""
     who: str = ""
     session: str = ""
+    client: str = ""
+    """The MCP client that made it, if one did."""
     device: str = ""
     why: str = ""
     before: Snapshot | None = None
@@ -184,6 +186,7 @@ class History:
                 "order": max(history_files.microseconds(now), self._index.last_order() + 1),
                 "who": actor.who,
                 "session": actor.session,
+                "client": actor.client,
                 "device": device,
                 "undoes": undoes,
             }

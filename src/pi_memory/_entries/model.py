@@ -72,6 +72,8 @@ class Actor(msgspec.Struct, frozen=True):
     who: str
     session: str = ""
     """The id of the session in which the change is made, if any."""
+    client: str = ""
+    """The MCP client through which it is made, by its own name."""
 
     @property
     def is_user(self) -> bool:

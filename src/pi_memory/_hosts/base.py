@@ -96,7 +96,7 @@ class Compaction(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Transcript:
-    """A session's active branch. It holds no message's text, since a session file may be huge."""
+    """A session's active branch. Its messages are read on demand, since a session file may be huge."""
 
     header: SessionHeader
     model: str
@@ -110,10 +110,27 @@ class Transcript:
     """Reads, in order, every shell command that ended while memory was on, whether or not it failed."""
 
 
+class Presence(msgspec.Struct, frozen=True):
+    """An agent that was found on this machine."""
+
+    name: str
+    installed: bool
+    live: bool
+    todo: str = ""
+    """What the user must do for memory to be live in it."""
+
+
 class Host(Protocol):
     """A coding agent that we serve. It knows that agent's formats and commands, and no rule about memory."""
 
     name: str
+    title: str
+    """Its name as people write it."""
+    shell_variable: str
+    """It is set in the shell that the agent gives to its model."""
+
+    def shell_session(self, environment: Mapping[str, str]) -> str:
+        """The session, if these are the variables of that shell; else empty."""
 
     def user_words(self, prompt: str, commands: Collection[str] = ()) -> str:
         """What the user typed: the prompt less attached files, pasted skills and a leading command.
@@ -137,11 +154,14 @@ class Host(Protocol):
         Raises `HelperError` or `TimeoutError`.
         """
 
-    def install(self, settings: Settings) -> str:
+    def install(self, settings: Settings, *, dry_run: bool) -> list[str]:
         """Have the agent load pi-memory. Returns what to tell the user. Raises `PiMemoryError`."""
 
-    def uninstall(self, settings: Settings, cwd: Path) -> list[str]:
+    def uninstall(self, settings: Settings, cwd: Path, *, dry_run: bool) -> list[str]:
         """Stop the agent loading pi-memory, in `cwd` too. Says what was removed, and what is left to do."""
+
+    def presence(self, settings: Settings) -> Presence | None:
+        """Whether memory is live in the agent. None if the agent is not on this machine."""
 
     def conflicts(self, settings: Settings) -> list[str]:
         """A notice, with its cure, for each memory extension that we replace and the agent still loads."""

@@ -7,11 +7,6 @@ import json
 import os
 import re
 import shlex
-import shutil
-import signal
-import subprocess
-import sys
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from pi_memory._errors import HelperError
-from pi_memory._hosts import pi_setup
+from pi_memory._hosts import one_shot, pi_setup
 from pi_memory._hosts.base import (
     HELPER_CHILD,
     Compaction,
@@ -29,11 +24,12 @@ from pi_memory._hosts.base import (
     ModelAnswer,
     ModelCall,
     NotASession,
+    Presence,
     SessionHeader,
     ShellCommand,
     Transcript,
 )
-from pi_memory._workspace import installation, windows
+from pi_memory._workspace import installation
 from pi_memory._workspace.settings import Settings
 from pi_memory._workspace.state import digest
 
@@ -61,7 +57,10 @@ _OUTCOME = re.compile(rb"^pi-memory-outcome:(.*)", re.M)
 class Pi:
     """The Pi coding agent. `Host` documents each method."""
 
-    name = "pi"
+    name, title, shell_variable = "pi", "Pi", "PI_SESSION_ID"
+
+    def shell_session(self, environment: Mapping[str, str]) -> str:
+        return environment.get(self.shell_variable, "")
 
     def user_words(self, prompt: str, commands: Collection[str] = ()) -> str:
         prompt = _without_pasted(prompt)
@@ -98,64 +97,40 @@ class Pi:
         return f"pi --session {shlex.quote(str(path))}"
 
     def ask_model(self, settings: Settings, environment: Mapping[str, str], call: ModelCall) -> ModelAnswer:
-        if not (program := shutil.which(environment.get("PI_BIN") or "pi", path=environment.get("PATH"))):
+        """`pi -p` gets the call, less its key, on standard input for extension/one-shot.ts."""
+        if not (program := one_shot.find_program(self.name, environment)):
             raise HelperError("Pi was not found. Put `pi` on PATH, or set PI_BIN.")
-        env = {name: value for name, value in environment.items() if name != "PI_SESSION_ID"}
-        env |= {HELPER_CHILD: "1", "PI_CODING_AGENT_DIR": os.path.abspath(settings.pi_dir)}
+        env = {**environment, HELPER_CHILD: "1", "PI_CODING_AGENT_DIR": os.path.abspath(settings.pi_dir)}
         env["PI_MEMORY_HELPER_API_KEY"] = call.api_key  # even if empty: the inherited one may be another's
-        command = [os.path.abspath(program), *_BARE_FLAGS, "--model", call.model]
+        command = [program, *_BARE_FLAGS, "--model", call.model]
         command += ["-e", _BUILT_IN_PROVIDER, "-e", str(installation.EXTENSION / "one-shot.ts")]
-        with tempfile.TemporaryDirectory(prefix="pi-memory-", ignore_cleanup_errors=True) as empty_folder:
-            return _run_once(command, empty_folder, env, call)
+        request = {"call": msgspec.structs.replace(call, api_key=""), "parent": os.getpid()}
+        with one_shot.empty_folder() as folder:
+            done = one_shot.run(command, folder, env, msgspec.json.encode(request), call.timeout_ms)
+        return _answer_in(done.stdout + b"\n" + done.stderr, done.returncode)
 
-    def install(self, settings: Settings) -> str:
-        return pi_setup.install(settings)
+    def install(self, settings: Settings, *, dry_run: bool) -> list[str]:
+        return [pi_setup.install(settings, dry_run=dry_run)]
 
-    def uninstall(self, settings: Settings, cwd: Path) -> list[str]:
-        return pi_setup.uninstall(settings, cwd)
+    def uninstall(self, settings: Settings, cwd: Path, *, dry_run: bool) -> list[str]:
+        return pi_setup.uninstall(settings, cwd, dry_run=dry_run)
+
+    def presence(self, settings: Settings) -> Presence | None:
+        if pi_setup.is_installed(settings):
+            return Presence(self.name, True, True)
+        is_found = settings.pi_dir.is_dir() or one_shot.find_program(self.name, os.environ)
+        return Presence(self.name, False, False, "Run `pi-memory install`.") if is_found else None
 
     def conflicts(self, settings: Settings) -> list[str]:
         return pi_setup.conflicts(settings)
 
 
-def _run_once(command: list[str], cwd: str, env: dict[str, str], call: ModelCall) -> ModelAnswer:
-    """Run `pi -p` with the call, less its key, on standard input for extension/one-shot.ts."""
-    request = msgspec.json.encode({"call": msgspec.structs.replace(call, api_key=""), "parent": os.getpid()})
-    pipe = subprocess.PIPE
-    try:
-        child = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        raise HelperError(f"Pi did not start: {error}") from None
-    with child:
-        try:
-            output, _ = child.communicate(request, call.timeout_ms / 1000)
-        except subprocess.TimeoutExpired:
-            raise TimeoutError from None  # its message would hold the command line
-        finally:
-            if child.returncode is None:
-                _kill_with_children(child)
+def _answer_in(output: bytes, exit_code: int) -> ModelAnswer:
     if not (line := _OUTCOME.search(output)):
-        raise HelperError(output.decode(errors="replace").strip() or f"Pi exited with {child.returncode}.")
+        raise HelperError(output.decode(errors="replace").strip() or f"Pi exited with {exit_code}.")
     if not (answer := (outcome := _parse_record(line[1])).get("answer")):
         raise HelperError(_string(outcome, "error") or "Pi gave no answer.")
     return ModelAnswer(_string(answer, "text"), answer["tokens"] or 0, answer["cut"], answer["stop_reason"])
-
-
-def _kill_with_children(child: subprocess.Popen[bytes]) -> None:
-    """End the whole process group, since `pi` may be a wrapper script."""
-    with suppress(OSError):
-        if sys.platform == "win32":
-            windows.kill_process_tree(child.pid)
-        else:
-            os.killpg(child.pid, signal.SIGKILL)
 
 
 class _Node(NamedTuple):

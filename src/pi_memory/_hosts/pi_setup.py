@@ -28,7 +28,7 @@ _REPLACED_EXTENSIONS = re.compile(r"@?chendpoc/pi-memory|pi-topic-memory")
 _REMOVE_SECONDS = 120
 
 
-def install(settings: Settings) -> str:
+def install(settings: Settings, *, dry_run: bool) -> str:
     """Write a loader into Pi's extensions folder, and say so. Raises PiMemoryError if its name is taken."""
     loader = _loader_path(settings)
     if loader.exists() and not installation.is_ours(loader):
@@ -39,26 +39,38 @@ def install(settings: Settings) -> str:
         python="undefined" if installation.launcher() else json.dumps(sys.executable),
         missing=json.dumps(missing),
     )
+    if dry_run:
+        return f"Would write {loader}."
     files.write(loader, text)
     return f"Registered with Pi: {loader}. In a running Pi, /reload."
 
 
-def uninstall(settings: Settings, cwd: Path) -> list[str]:
+def uninstall(settings: Settings, cwd: Path, *, dry_run: bool) -> list[str]:
     """Remove our loader and what `pi install` added. Returns a line on each, and on any copy that is left.
 
     What the user listed by hand, or in the settings of the project at `cwd`, is named and not edited.
     """
     said, own, project = [], settings.pi_dir, cwd / ".pi"
     if installation.is_ours(loader := _loader_path(settings)):
-        loader.unlink()
-        said.append(f"Removed {loader}")
-    said += [_remove_package(settings, source) for source in _our_sources(own, "packages")]
+        if not dry_run:
+            loader.unlink()
+        said.append(f"{'Would remove' if dry_run else 'Removed'} {loader}")
+    for source in _our_sources(own, "packages"):
+        said.append(
+            f"Would remove {source} from Pi's packages" if dry_run else _remove_package(settings, source)
+        )
     for source in _our_sources(project, "packages"):
         said.append(f"Pi still loads it in this project. Run `pi remove -l {shlex.quote(source)}`.")
     for folder in (own, project):
         for path in _our_sources(folder, "extensions"):
             said.append(f"Pi still loads it. Take {path} out of {folder / 'settings.json'}.")
     return said
+
+
+def is_installed(settings: Settings) -> bool:
+    """Whether Pi loads a copy of pi-memory in every project."""
+    listed = (_our_sources(settings.pi_dir, key) for key in ("packages", "extensions"))
+    return installation.is_ours(_loader_path(settings)) or any(listed)
 
 
 def conflicts(settings: Settings) -> list[str]:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pi_memory._entries.gate import repeat_key
 from pi_memory._entries.model import Actor
 from pi_memory._errors import HelperError, describe
+from pi_memory._hosts import host_of
 from pi_memory._hosts.base import NotASession, Transcript
 from pi_memory._learning import intake
 from pi_memory._learning.cost import BACKLOG_SHARE, Cost
@@ -132,7 +133,7 @@ class Drain:
     def _learn_session(self, queued: Queued, only_if_short: bool) -> Queued | None:
         if not (path := Path(queued.sessionFile)).exists():
             raise NotASession("A queued session whose file is missing was passed over.")
-        transcript = self._starter.host.read_transcript(path)
+        transcript = host_of(path).read_transcript(path)
         if self._original_has_learned(queued):
             if not self._options.dry_run:
                 self._mark_learned(chain(*(passages(transcript, exported=side) for side in (True, False))))

@@ -8,6 +8,7 @@ import dataclasses
 
 from pi_memory._entries.model import Actor
 from pi_memory._errors import PiMemoryError
+from pi_memory._hosts import host_of_model
 from pi_memory._learning.queue import Queued
 from pi_memory._learning.report import RunOptions
 from pi_memory._learning.sessions import latest_session
@@ -47,6 +48,8 @@ def caller_for_job(services: Services, starter: Caller, session: Queued, options
         learn_failures=_learn_failures(session, starter.settings, options),
     )
     same_host = [c for c in candidates if c.settings.pi_dir == settings.pi_dir]
+    # Keys for an agent's own provider are among the variables of that agent's sessions.
+    same_host.sort(key=lambda caller: caller.host is not host_of_model(route.model or session.model or ""))
     return Caller(
         Actor("agent"),
         settings,

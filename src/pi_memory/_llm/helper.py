@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from pi_memory._errors import HelperError
+from pi_memory._hosts import PI, host_of_model
 from pi_memory._hosts.base import AskModel, ModelAnswer, ModelCall
 from pi_memory._llm import spend
 from pi_memory._llm.route import Route, ollama_url, route_of
@@ -127,9 +128,14 @@ def _cure(status: int, route: Route) -> str:
             return "It refused access: check PI_MEMORY_OLLAMA_LLM_BASE_URL."
         if route.needs_key:
             return "Its key was refused: check PI_MEMORY_HELPER_API_KEY."
-        return "Its key was refused: run /login in Pi, or check the provider's API key."
+        return f"Its key was refused: {_log_in(route)}, or check the provider's API key."
     if status in (402, 429):
         return "Check the account's credit and rate limit."
     if status >= 500:
         return "Its server is failing, so it will be tried again. If that lasts, check the server or its URL."
     return "Check the model's name and its base URL, or choose another with PI_MEMORY_HELPER_MODEL."
+
+
+def _log_in(route: Route) -> str:
+    host = host_of_model(route.model)
+    return "run /login in Pi" if host is PI else f"log in to {host.title}"

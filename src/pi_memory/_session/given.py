@@ -1,7 +1,7 @@
 """What each session was given, for clients that keep no marks themselves, as Pi does."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
@@ -13,7 +13,7 @@ from pi_memory._services import Services
 from pi_memory._session.context import Marks, ModelContext
 from pi_memory._workspace.state import digest
 
-_SESSIONS_KEPT = 2000
+_SESSIONS_KEPT, _NOTICES_KEPT = 2000, 50
 _locks: "WeakValueDictionary[str, threading.Lock]" = WeakValueDictionary()
 _finding_lock = threading.Lock()
 
@@ -24,6 +24,10 @@ class Given(msgspec.Struct, omit_defaults=True):
     cap: Cap | None = None
     marks: Marks = msgspec.field(default_factory=Marks)
     """Those of all injections, merged."""
+    compaction: str = ""
+    """The last compaction that was noticed, for a host that announces none."""
+    told: list[str] = []
+    """The digests of the notices that the session's user was given."""
 
     @property
     def context(self) -> ModelContext:
@@ -43,9 +47,15 @@ class Given(msgspec.Struct, omit_defaults=True):
                 old.disputes | marks.disputes,
             )
 
-    def clear(self) -> None:
+    def clear(self, compaction: str = "") -> None:
         """The conversation was compacted, so the model has none of it any more."""
-        self.cap, self.marks = None, Marks()
+        self.cap, self.marks, self.compaction = None, Marks(), compaction
+
+    def take_untold(self, notices: Iterable[str]) -> list[str]:
+        """Those of the notices that the user has not had in this session, which now count as told."""
+        untold = [notice for notice in dict.fromkeys(notices) if digest(notice) not in self.told]
+        self.told = [*self.told, *map(digest, untold)][-_NOTICES_KEPT:]
+        return untold
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ import msgspec
 
 from pi_memory._actions import auto_sync, caps, check, setup, team, transcripts
 from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
-from pi_memory._actions.recall import recall_problems, select_for_message
+from pi_memory._actions.recall import FULL, recall_problems, select_for_message
 from pi_memory._actions.switch import why_off
 from pi_memory._actions.why import Stopwatch
 from pi_memory._errors import PiMemoryError, describe
@@ -25,14 +25,13 @@ from pi_memory._recall.cap import Cap
 from pi_memory._services import Caller, Services
 from pi_memory._session import acting, trace
 from pi_memory._session.context import (
-    WITHDRAWN,
     Corrections,
     Marks,
     ModelContext,
-    digests_of,
     find_corrections,
 )
 from pi_memory._session.disputes import DisputeNotes, dispute_notes
+from pi_memory._session.message import compose
 from pi_memory._session.trace import timed
 
 if TYPE_CHECKING:  # these import NumPy, which the cap of a cold start must not wait for
@@ -76,6 +75,8 @@ class Session:
     notices: list[str] = field(default_factory=list)
     """What this event found that the user should be warned of."""
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    fits: Callable[[str], bool] = lambda _: True
+    """Whether the host lets a message of this size through."""
 
     @cached_property
     def is_off(self) -> bool:
@@ -130,6 +131,10 @@ class Session:
             in_context = corrections.in_context | {hit.entry.id for hit in recalled}
             disputes = dispute_notes(self.services, self.caller, in_context, context.disputes())
             injection = self._compose(corrections, recalled, disputes, choice, card)
+            left_out += [
+                replace(hit, reason=FULL) for hit in recalled if hit.entry.id not in injection.marks.seen
+            ]
+            recalled = [hit for hit in recalled if hit.entry.id in injection.marks.seen]
 
         self.services.turns.begin(self.caller.session, query, len(recalled))
         trace.record_prompt(
@@ -160,12 +165,9 @@ class Session:
         marked = services.store.stale.marker()
         explaining = [marked(hit.entry) for hit in hits if hit.reason == acting.FOR_A_FAILURE]
         fitting = [marked(hit.entry) for hit in hits if hit.reason != acting.FOR_A_FAILURE]
-        message = render.fenced(
-            render.listing("May explain this failure:", explaining),
-            render.listing("Recalled for this file or command:", fitting),
-            disputes.text,
-        )
-        marks = Marks(digests_of([*explaining, *fitting]), disputes=disputes.marks)
+        listings = {"May explain this failure:": explaining, "Recalled for this file or command:": fitting}
+        message, seen = compose(listings, [disputes.text], self.fits)
+        marks = Marks(seen, disputes=disputes.marks if disputes.text in message else {})
         return Injection(message=message, marks=marks)
 
     def reply(self, prompt: str, reply: str, files: Sequence[str] = ()) -> None:
@@ -287,20 +289,22 @@ class Session:
         card_text = render.quoted(card.text) if card else ""
         outdated = [entry for entry in corrections.changed if entry.stale]
         reworded = [entry for entry in corrections.changed if not entry.stale]
-        message = render.fenced(
-            render.withdrawal(corrections.removed),
-            render.listing("Changed since you saw them; the earlier wording no longer holds:", reworded),
-            render.listing("As they stand now; the repository may have moved on:", outdated),
-            render.listing("Also in memory:", corrections.added),
-            render.listing("Recalled for the next message:", entries),
-            disputes.text,
-            card_text,
+        listings = {
+            "Changed since you saw them; the earlier wording no longer holds:": reworded,
+            "As they stand now; the repository may have moved on:": outdated,
+            "Also in memory:": corrections.added,
+            "Recalled for the next message:": entries,
+        }
+        message, seen = compose(listings, [disputes.text, card_text], self.fits, corrections.removed)
+        marks = Marks(
+            seen,
+            card.mark if card and card_text in message else "",
+            corrections.completes_cap and all(entry.id in seen for entry in corrections.added),
+            disputes.marks if disputes.text in message else {},
         )
-        seen = digests_of([*corrections.changed, *corrections.added, *entries])
-        seen |= dict.fromkeys(corrections.removed, WITHDRAWN)
         return Injection(
             message=message,
-            marks=Marks(seen, card.mark if card else "", corrections.completes_cap, disputes.marks),
+            marks=marks,
             topic=choice.topic.id if choice.topic else None,
             cap=corrections.new_cap,
             show=card_text if card and self.services.ledger.config().inject_display == "debug" else "",

@@ -163,7 +163,7 @@ def _topic(services: Services, agent: Caller, args: _TopicArguments) -> ToolResu
 
 
 def _waits_for_review(outcome: Outcome) -> ToolResult:
-    message = f"Not done yet: it waits for the user's review (/memory review), since {outcome.reason}."
+    message = f"Not done yet: it waits for the user's review (`pi-memory review`), since {outcome.reason}."
     return ToolResult(message, Marks(), outcome.entry.id if outcome.reason == USERS_OWN else "")
 
 

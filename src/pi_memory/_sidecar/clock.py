@@ -14,10 +14,8 @@ from pi_memory._entries.model import Actor
 from pi_memory._learning.report import RunOptions
 from pi_memory._llm.route import route_of, with_helper_of
 from pi_memory._services import Caller, Services
-from pi_memory._workspace.settings import Settings, load
+from pi_memory._workspace.settings import STARTED_BY_SESSION, Settings, load
 
-STARTED_BY_SESSION = "PI_MEMORY_STARTED_BY_SESSION"
-"""Set by the extension for the sidecar that it starts, whose environment is then one session's."""
 _RETRY_SECONDS = 60.0
 
 

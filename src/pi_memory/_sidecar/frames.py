@@ -60,6 +60,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = "quit"
     name: str = ""
     args: Any = None
+    event: bytes = b""
+    """What a hook was given, unread. In a frame, bytes are base64."""
+    variables: bytes = b""
+    """A hook's environment: NAME=value, separated by NUL."""
 
 
 def lines(stream: IO[bytes]) -> Iterator[bytes]:

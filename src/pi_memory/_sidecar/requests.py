@@ -1,6 +1,7 @@
 """What each type of request does: it calls a `Session` or a verb, and puts the answer into a frame."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -14,12 +15,14 @@ from pi_memory._actions.hand_edits import take_hand_edit_notices
 from pi_memory._actions.notices import standing_notices
 from pi_memory._entries.model import Actor
 from pi_memory._errors import PiMemoryError
+from pi_memory._hosts import HOOKED
 from pi_memory._learning.export import EXPORT_REQUEST, split_summary
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 from pi_memory._session import tools
 from pi_memory._session.context import ModelContext
 from pi_memory._session.given import Given, given_to
+from pi_memory._session.hooked import HookedSessions
 from pi_memory._session.session import Injection, Session
 from pi_memory._sidecar import frames
 from pi_memory._sidecar.clock import Clock, own_settings
@@ -39,7 +42,10 @@ _Handler = Callable[[Session, Request, float], Frame]
 class RequestHandler:
     """Answers the requests of one connection. It owns that client's slash commands and open session."""
 
-    def __init__(self, services: Services, clock: Clock, connection: Connection) -> None:
+    def __init__(
+        self, services: Services, clock: Clock, connection: Connection, hooked: HookedSessions
+    ) -> None:
+        self._hooked = hooked
         self._services, self._clock, self._connection = services, clock, connection
         self._slash_commands = SlashCommands(connection.call)
         self._open_session: Session | None = None
@@ -74,6 +80,8 @@ class RequestHandler:
         if request.type == "ping":
             self._clock.note_activity()
             return {"type": "pong", "version": __version__}
+        if request.type == "hook":
+            return {"type": "hook_ok", "output": self._hook(request, arrived)}
         if request.type not in self._handlers:
             raise PiMemoryError(f"{request.type[:40]!r} is not a type of frame.")
         session = self._session_of(request)
@@ -107,6 +115,21 @@ class RequestHandler:
         if request.session_file and request.type in ("preflight", "settle"):
             self._open_session = session
         return session
+
+    def _hook(self, request: Request, arrived: float) -> bytes:
+        """What an agent's hook is to print. A hook shows no error, so `status` does."""
+        host, pairs = HOOKED.get(request.name), os.fsdecode(request.variables).split("\0")
+        environment = dict(pair.partition("=")[::2] for pair in pairs if pair)
+        if host and (event := host.parse_event(request.event, environment)):
+            with self._services.jobs.attempt(f"Serving {host.title}"):
+                session = self._hooked.session_of(host, event, environment)
+                with self._clock.busy(session.caller.settings.idle_minutes):
+                    wait = (request.wait_ms or 0) / 1000
+                    output = self._hooked.answer(host, event, session, arrived, wait)
+                if event.kind in ("start", "reply", "end") and not session.is_off:
+                    self._clock.look_for_work(session.caller.settings)
+                return msgspec.json.encode(output) if output else b""
+        return b""
 
     def _start(self, session: Session, request: Request, _: float) -> Frame:
         news = session.start(user_is_watching=request.dialogs)

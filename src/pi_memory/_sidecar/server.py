@@ -5,18 +5,20 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._services import Services
+from pi_memory._session.hooked import HookedSessions
 from pi_memory._sidecar import client
 from pi_memory._sidecar.clock import Clock
 from pi_memory._sidecar.connection import Connection
 from pi_memory._sidecar.requests import RequestHandler
-from pi_memory._version import __version__
+from pi_memory._version import __version__, version_numbers
 from pi_memory._workspace import address, files
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.settings import Settings
@@ -39,8 +41,9 @@ def serve(settings: Settings) -> bool:
                 listeners.append(stack.enter_context(_listening(outside, folder)))
         stack.enter_context(_publishing(path, folder))
         _watch_folder(path, folder, clock)
+        serve_client = partial(_serve_client, services, clock, HookedSessions(services))
         for listener in listeners:
-            threading.Thread(target=_accept_clients, args=(listener, services, clock), daemon=True).start()
+            threading.Thread(target=_accept_clients, args=(listener, serve_client), daemon=True).start()
         _run_until_stopped(clock)
     return True
 
@@ -56,7 +59,7 @@ def serve_stdio(settings: Settings) -> None:
     clock = Clock(services)
 
     def talk() -> None:
-        _serve_client(reader, writer, services, clock)
+        _serve_client(services, clock, HookedSessions(services), reader, writer)
         clock.stop()
 
     threading.Thread(target=talk, daemon=True).start()
@@ -77,16 +80,12 @@ def _take_over(folder: Folder, stack: ExitStack) -> bool:
     with suppress(files.Busy):
         stack.enter_context(folder.lock("sidecar", 0))
         return True
-    if _version_numbers(address.published(folder).version or __version__) < _version_numbers(__version__):
+    if version_numbers(address.published(folder).version or __version__) < version_numbers(__version__):
         with suppress(PiMemoryError):
             client.stop(folder)
             stack.enter_context(folder.lock("sidecar", 0))
             return True
     return False
-
-
-def _version_numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".") if part.isdecimal()]
 
 
 @contextmanager
@@ -156,10 +155,10 @@ def _make_private(folder: Path) -> None:
     folder.chmod(0o700)
 
 
-def _accept_clients(listener: socket.socket, services: Services, clock: Clock) -> None:
+def _accept_clients(listener: socket.socket, serve_client: Callable[[IO[bytes], IO[bytes]], None]) -> None:
     def talk(line: socket.socket) -> None:
         with suppress(OSError), line, line.makefile("rb") as reader, line.makefile("wb") as writer:
-            _serve_client(reader, writer, services, clock)
+            serve_client(reader, writer)
 
     while True:
         try:
@@ -168,5 +167,7 @@ def _accept_clients(listener: socket.socket, services: Services, clock: Clock) -
             time.sleep(0.1)
 
 
-def _serve_client(reader: IO[bytes], writer: IO[bytes], services: Services, clock: Clock) -> None:
-    RequestHandler(services, clock, Connection(reader, writer, services.log)).serve()
+def _serve_client(
+    services: Services, clock: Clock, hooked: HookedSessions, reader: IO[bytes], writer: IO[bytes]
+) -> None:
+    RequestHandler(services, clock, Connection(reader, writer, services.log), hooked).serve()

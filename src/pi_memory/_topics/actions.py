@@ -43,7 +43,9 @@ def rename(ledger: Ledger, actor: Actor, id_: str, title: str) -> Topic:
 
     def renamed(topic: Topic) -> Topic:
         if topic.user_title and not actor.is_user:
-            raise PiMemoryError("Not renamed: the user chose this title. Ask them to change it in /topics.")
+            raise PiMemoryError(
+                "Not renamed: the user chose this title. Ask them to run `pi-memory topics rename`."
+            )
         return replace(topic, title=title, user_title=actor.is_user)
 
     return _update(ledger, actor, "rename", id_, renamed)
@@ -228,7 +230,7 @@ def _pair(topics: dict[str, Topic], id_: str, other_id: str) -> tuple[Topic, Top
 def _text(actor: Actor, text: str, limit: int) -> str:
     text = edits.line(text, limit)
     if not actor.is_user and (reason := suspicion(text)):
-        raise PiMemoryError(f"Not saved: {reason}. Ask the user to add it in /topics.")
+        raise PiMemoryError(f"Not saved: {reason}. Ask the user to add it with `pi-memory topics`.")
     return text
 
 

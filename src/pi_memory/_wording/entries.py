@@ -21,7 +21,7 @@ _UNSHOWN_FIELDS = ("timestamp", "lastUpdated", "file", "place", "typed")
 _FLAG_WORDS = {"user": ("no longer marked as yours", "now protected"), "done": ("reopened", "ticked off")}
 """What a flag's change is called: when it is cleared, and when it is set."""
 PURGE_LIMITS = (
-    "It cannot reach Pi's session files, which hold what the model was given, "
+    "It cannot reach your agents' session files, which hold what the model was given, "
     "nor the original extension's ledger, "
     "nor git history if sync is set up."
 )
@@ -146,6 +146,7 @@ def history(changes: Sequence[Change]) -> str:
     for _, group in groupby(changes, lambda change: change.step):
         first = (step := list(group))[0]
         session = f" in session {first.session}" if first.session else ""
+        session += f" through {brief(first.client)}" if first.client else ""
         head = f"{local_time(first.at)}  step {first.step}  by {first.who}{session}: {brief(first.why)}"
         blocks.append("\n  ".join([head, *_changes(step)]))
     return "\n".join(blocks) or "No changes on record."

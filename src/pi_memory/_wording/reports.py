@@ -43,6 +43,16 @@ def cues(report: CueReport) -> str:
     return "\n".join([f"Wrote the cues of {count(report.written, 'entry', 'entries')}.", *report.notes])
 
 
+def agents(state: "Status") -> str:
+    """A further line of the status, for the command line."""
+    states = [
+        f"{each.name} {'live' if each.live else 'not live' if each.installed else 'not installed'}"
+        for each in state.agents
+    ]
+    cure = ". `pi-memory install AGENT` adds one" if not all(each.installed for each in state.agents) else ""
+    return f"{'Agents:':<15}{', '.join(states) or 'none found'}{cure}"
+
+
 def summary(state: "Status") -> str:
     """The state of memory in one line."""
     problems = f", {count(len(state.problems), 'problem')}" if state.problems else ""

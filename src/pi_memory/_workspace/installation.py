@@ -18,6 +18,11 @@ def launcher() -> Path | None:
     return path if PACKAGE.parent.name == "src" and path.is_file() else None
 
 
+def is_in_launchers_environment() -> bool:
+    """Whether this Python is the one that the launcher built, which an update replaces."""
+    return Path(sys.prefix, "built").exists()
+
+
 def command() -> list[str]:
     """What runs the CLI, also after an update has given a checkout a new environment."""
     path = launcher()

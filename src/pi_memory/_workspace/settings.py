@@ -13,6 +13,9 @@ from pi_memory._errors import PiMemoryError, describe
 from pi_memory._workspace.env_file import PREFIX, EnvLine, is_relevant, read_env_file
 
 T = TypeVar("T")
+STARTED_BY_SESSION = "PI_MEMORY_STARTED_BY_SESSION"
+"""Set by the extension or a hook for the sidecar that it starts, whose environment is then one session's."""
+_OTHER_AGENTS = ("claude:", "codex:", "gemini:")
 _NO_HELPER = ("off", "0", "false", "no", "none", "disabled")
 _OLD_NAMES = {"PREFLIGHT_TIMEOUT_MS": "PREFLIGHT_BUDGET_MS"}
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
@@ -40,7 +43,9 @@ class Settings:
         "~/.pi/pi-memory-data", "The memory folder: an absolute path, in which ~ and $NAME are expanded"
     )
     env_file: str = _trusted("", "A further file of settings")
-    python: str = _trusted("", "A Python that has pi-memory, for the extension to run; empty: its own")
+    python: str = _trusted(
+        "", "A Python that has pi-memory, for the extension and hooks to run; empty: its own"
+    )
     scope: str = _trusted(
         "auto", "auto: Preferences are global, the rest the project's; global: all is", "auto", "global"
     )
@@ -76,7 +81,10 @@ class Settings:
     ollama_base_url: str = _trusted("http://127.0.0.1:11434", "Server of the ollama embedder")
     ollama_embed_model: str = _trusted("nomic-embed-text", "Model of the ollama embedder")
 
-    helper_model: str = _trusted("", "The helper model: provider/id in Pi, or off; empty: the session's")
+    helper_model: str = _trusted(
+        "",
+        "The helper: provider/id in Pi, AGENT:MODEL in another agent, or off; empty: the session's",
+    )
     helper_api_key: str = _trusted("", "Key for the helper model's provider, where Pi has none")
     helper_daily_calls: int = _trusted(200, "Past this many helper calls, work waits for tomorrow")
     helper_daily_tokens: int = _trusted(200_000, "Past this many helper tokens, work waits for tomorrow")
@@ -252,7 +260,7 @@ def _convert(variable: Field[Any], raw: str) -> object:
         if not os.path.isabs(os.path.expanduser(os.path.expandvars(raw))):
             raise ValueError("an absolute path, or begin with ~ or with a variable that is set")
         return os.path.expandvars(raw)
-    if variable.name == "helper_model" and "/" not in raw:
+    if variable.name == "helper_model" and "/" not in raw and not raw.startswith(_OTHER_AGENTS):
         if raw.lower() not in _NO_HELPER:
             raise ValueError("provider/id, or off")
         return "off"

@@ -1,0 +1,246 @@
+"""Codex as a host."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pi_memory._errors import HelperError, PiMemoryError
+from pi_memory._hosts import commands
+from pi_memory._hosts.base import Message, ModelAnswer, SessionHeader, ShellCommand
+from pi_memory._hosts.config import ConfigFile, Plan, TomlFile
+from pi_memory._hosts.hooked import (
+    OUR_TOOLS,
+    SERVER,
+    Environment,
+    Event,
+    EventKind,
+    HookedHost,
+    OneShot,
+    Said,
+    failure,
+    token_count,
+)
+from pi_memory._hosts.records import (
+    Record,
+    content_text,
+    field,
+    first_record,
+    last_records,
+    listed,
+    parse_record,
+    records_in,
+    string,
+    without_memory,
+)
+from pi_memory._workspace import installation, windows
+from pi_memory._workspace.settings import PREFIX, VARIABLES, Settings
+from pi_memory._workspace.state import digest
+
+_EVENTS: Mapping[str, EventKind] = {
+    "SessionStart": "start",
+    "SubagentStart": "start",
+    "UserPromptSubmit": "prompt",
+    "PreToolUse": "calling",
+    "PostToolUse": "tool",
+    "Stop": "reply",
+    "SessionEnd": "end",
+}
+_MATCHERS = {"PreToolUse": f"mcp__{OUR_TOOLS}", "PostToolUse": "Bash|apply_patch"}
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)$", re.M)
+_ROLES = {"UserMessage": "user", "AgentMessage": "assistant"}
+_APPROVE = "Codex runs no hook until you approve it: start `codex`, and approve pi-memory's in /hooks."
+
+_SERVER_PATH = ("mcp_servers", SERVER)
+_SERVER_OPTIONS = {
+    "default_tools_approval_mode": "approve",
+    # Codex hands a server only the variables that are named here.
+    "env_vars": [
+        *(PREFIX + name for name in VARIABLES),
+        *("PI_CODING_AGENT_DIR", "OPENAI_API_KEY", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "PYTHONPATH"),
+    ],
+}
+_SERVER_SCRIPT = rf"""# {installation.WRITTEN_BY_INSTALL}; `pi-memory uninstall codex` removes it.
+# Codex waits only for a server that is `required`, and does not start without one that is.
+# So when pi-memory has gone, this answers in its place, as a server with no tools.
+"$@" && exit
+result='{{"protocolVersion":"2025-06-18","capabilities":{{}},"serverInfo":{{"name":"pi-memory","version":"0"}},"tools":[]}}'
+while read -r request; do
+  case $request in *'"id":'*)
+    id=${{request#*'"id":'}}
+    printf '{{"jsonrpc":"2.0","id":%s,"result":%s}}\n' "${{id%%[,\}}]*}}" "$result"
+  esac
+done
+"""
+_BARE_SETTINGS = {
+    "agents.enabled": False,
+    "web_search": "disabled",
+    "include_permissions_instructions": False,
+    "include_environment_context": False,
+    "skills.include_instructions": False,
+    "notify": list[str](),
+    **{
+        f"features.{name}": False
+        for name in ("hooks", "plugins", "apps", "shell_tool", "goals", "view_image")
+    },
+}
+
+
+class Codex(HookedHost):
+    """OpenAI's agent. `HookedHost` documents each method."""
+
+    name, title, shell_variable = "codex", "Codex", "CODEX_THREAD_ID"
+    event_kinds, max_size = _EVENTS, 10_000
+
+    def size_of(self, text: str) -> int:
+        return len(text.encode(errors="replace"))
+
+    def _complete_event(self, event: Event, record: Record, environment: Environment) -> Event:
+        event = replace(event, ephemeral="transcript_path" in record and not event.file)
+        if event.tool == "apply_patch":
+            return replace(event, paths=_PATCHED_FILE.findall(event.command), command="")
+        if event.kind == "tool":
+            failed = _has_failed(event.file, string(record, "tool_use_id"))
+            return replace(event, error=string(record, "tool_response") if failed else "")
+        if event.kind in ("reply", "end") and os.path.isfile(event.file):
+            return replace(event, model=self._last_model(Path(event.file), string(record, "model")))
+        if event.kind == "start" and os.path.isfile(event.file):
+            return replace(
+                event, is_watched=field(first_record(Path(event.file)), "payload", "source") != "exec"
+            )
+        return event
+
+    def reopen_command(self, path: Path) -> str:
+        return f"codex resume {shlex.quote(self.read_header(path).id)}"
+
+    def _header(self, path: Path) -> SessionHeader | None:
+        first = first_record(path)
+        if first.get("type") != "session_meta" or field(first, "payload", "thread_source") == "subagent":
+            return None
+        return SessionHeader(*(string(first, "payload", key) for key in ("id", "cwd", "timestamp")))
+
+    def _read(self, path: Path) -> Iterator[Said]:
+        for record in records_in(path):
+            if string(record, "payload", "type") != "item_completed":
+                continue
+            item, at = field(record, "payload", "item"), string(record, "timestamp")
+            key = digest(string(record, "payload", "turn_id"), string(item, "id"))
+            if role := _ROLES.get(string(item, "type")):
+                yield Message(key, role, without_memory(content_text(item)), at)
+            elif string(item, "type") == "CommandExecution" and string(item, "source") != "user_shell":
+                words, failed = [str(word) for word in listed(item, "command")], bool(item.get("exit_code"))
+                through_shell = len(words) > 2 and words[-2] in ("-c", "-lc", "-Command")
+                output = without_memory(string(item, "aggregated_output")) if failed else ""
+                yield ShellCommand(
+                    key, 0, words[-1] if through_shell else shlex.join(words), failed, output, at
+                )
+
+    def _last_model(self, path: Path, model: str = "") -> str:
+        """A resumed session may have changed its provider, so the latest settings come before the header."""
+        applied = next(last_records(str(path), '"thread_settings_applied"'), {})
+        provider = string(applied, "payload", "thread_settings", "model_provider_id")
+        models = (string(record, "payload", "model") for record in last_records(str(path), '"turn_context"'))
+        provider = provider or string(first_record(path), "payload", "model_provider")
+        return self.model_name(provider, model or next(filter(None, models), ""))
+
+    def _ask(self, shot: OneShot) -> ModelAnswer:
+        try:
+            config = TomlFile(
+                self.config_folder(shot.environment) / "config.toml", {}, is_first_install=False
+            )
+        except PiMemoryError as error:
+            raise HelperError(str(error)) from None
+        chosen: dict[str, Any] = _BARE_SETTINGS | {"model_instructions_file": str(shot.system_file)}
+        chosen |= {f"mcp_servers.{name}.enabled": False for name in config.get(("mcp_servers",)) or ()}
+        if shot.provider:
+            chosen["model_provider"] = shot.provider
+        done = shot.run(
+            *("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--sandbox", "read-only"),
+            *(f"--config={key}={json.dumps(value, ensure_ascii=False)}" for key, value in chosen.items()),
+            *(f"--model={shot.model}", "-"),
+        )
+        events = [parse_record(line) for line in done.stdout.split(b"\n")]
+        by_type = {string(event, "item", "type") or string(event, "type"): event for event in events}
+        if "turn.completed" not in by_type:
+            raise failure(done, string(by_type, "turn.failed", "error", "message"))
+        tokens = token_count(field(by_type, "turn.completed", "usage"), "input_tokens", "output_tokens")
+        return ModelAnswer(string(by_type, "agent_message", "item", "text"), tokens)
+
+    def config_folder(self, environment: Environment) -> Path:
+        return Path(environment.get("CODEX_HOME") or Path.home() / ".codex")
+
+    def _files(self, plan: Plan) -> tuple[ConfigFile, ConfigFile]:
+        folder = self.config_folder(os.environ)
+        return plan.config(folder / "hooks.json"), plan.config(folder / "config.toml")
+
+    def _is_installed(self, settings: Settings) -> bool:
+        return any(commands.our_hooks(self._files(Plan(settings, self.name))[0]))
+
+    def _plan_install(self, plan: Plan, settings: Settings) -> list[str]:
+        hooks, config = self._files(plan)
+        line = commands.hook_line(settings, self.name, windows_shell="powershell")
+        wanted = {
+            name: commands.group(line, 3 if kind == "end" else 10, _MATCHERS.get(name, ""))
+            for name, kind in _EVENTS.items()
+        }
+        for event, at, place in commands.our_hooks(hooks):
+            if hooks.get(("hooks", event, at)) != wanted.get(event):  # Codex will ask again
+                config.remove(_approval_path(hooks, event, at, place))
+        commands.set_hooks(hooks, wanted)
+        if not (no_tools := commands.why_no_tools(settings, self.name)):
+            launch = commands.mcp_launch(settings)
+            if not (windows.IS_WINDOWS or config.was_there(_SERVER_PATH)):
+                plan.own_file(script := hooks.path.with_name("pi-memory-mcp.sh"), _SERVER_SCRIPT)
+                arguments = [str(script), launch["command"], *launch["args"]]
+                launch = {
+                    "command": "/bin/sh",
+                    "args": arguments,
+                    "required": True,
+                    "startup_timeout_sec": 120,
+                }
+            config.add_server(_SERVER_PATH, launch, _SERVER_OPTIONS)
+        return [*no_tools, _why_off(hooks, config) or "New sessions of Codex have memory."]
+
+    def _plan_uninstall(self, plan: Plan) -> list[str]:
+        hooks, config = self._files(plan)
+        ours = list(commands.our_hooks(hooks))
+        others_move = any(at + 1 < len(hooks.items(("hooks", event))) for event, at, _ in ours)
+        for place in ours:
+            config.remove(_approval_path(hooks, *place))
+        commands.set_hooks(hooks, {})
+        config.remove_server(_SERVER_PATH, _SERVER_OPTIONS)
+        plan.own_file(hooks.path.with_name("pi-memory-mcp.sh"), None)
+        return ["Codex will ask you again to approve the hooks that came after ours."] if others_move else []
+
+    def _obstacle(self, plan: Plan) -> str:
+        hooks, config = self._files(plan)
+        return commands.why_hooks_are_broken(hooks, self.name, _EVENTS) or _why_off(hooks, config)
+
+
+def _has_failed(file: str, call_id: str) -> bool:
+    """Only the transcript has a command's exit code."""
+    with suppress(OSError):
+        for record in last_records(file, '"CommandExecution"'):
+            if string(record, "payload", "item", "id") == call_id:
+                return bool(field(record, "payload", "item", "exit_code"))
+    return False
+
+
+def _approval_path(hooks: ConfigFile, event: str, at: int, place: int) -> tuple[str, ...]:
+    """Where in config.toml Codex keeps the user's approval of a hook. We never write one."""
+    in_snake_case = re.sub(r"\B(?=[A-Z])", "_", event).lower()
+    folder = hooks.path.parent.resolve() if os.environ.get("CODEX_HOME") else hooks.path.parent
+    return "hooks", "state", f"{folder / hooks.path.name}:{in_snake_case}:{at}:{place}"
+
+
+def _why_off(hooks: ConfigFile, config: ConfigFile) -> str:
+    if config.get(("features", "hooks")) is False:
+        return f"Take `hooks = false` out of {config.path}."
+    states = [config.get(_approval_path(hooks, *place)) for place in commands.our_hooks(hooks)]
+    approved = all(field(state, "trusted_hash") and field(state, "enabled") is not False for state in states)
+    return "" if approved else _APPROVE
