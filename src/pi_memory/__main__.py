@@ -9,10 +9,11 @@ def main() -> None:
         from pi_memory import _hook
 
         _hook.run(sys.argv[2])
-    else:
-        from pi_memory import _cli
+        sys.exit()
 
-        _cli.main()
+    from pi_memory import _cli
+
+    _cli.main()
 
 
 if __name__ == "__main__":

@@ -39,7 +39,8 @@ from pi_memory._hosts.records import (
     without_memory,
 )
 from pi_memory._workspace import installation, windows
-from pi_memory._workspace.settings import PREFIX, VARIABLES, Settings
+from pi_memory._workspace.env_file import PREFIX
+from pi_memory._workspace.settings import VARIABLES, Settings
 from pi_memory._workspace.state import digest
 
 _EVENTS: Mapping[str, EventKind] = {
@@ -69,12 +70,16 @@ _SERVER_SCRIPT = rf"""# {installation.WRITTEN_BY_INSTALL}; `pi-memory uninstall 
 # Codex waits only for a server that is `required`, and does not start without one that is.
 # So when pi-memory has gone, this answers in its place, as a server with no tools.
 "$@" && exit
-result='{{"protocolVersion":"2025-06-18","capabilities":{{}},"serverInfo":{{"name":"pi-memory","version":"0"}},"tools":[]}}'
+about='"protocolVersion":"2025-06-18","capabilities":{{}},"serverInfo":{{"name":"pi-memory","version":"0"}}'
 while read -r request; do
-  case $request in *'"id":'*)
-    id=${{request#*'"id":'}}
-    printf '{{"jsonrpc":"2.0","id":%s,"result":%s}}\n' "${{id%%[,\}}]*}}" "$result"
+  case $request in
+    *'"method":"initialize"'*) answer="\"result\":{{$about}}" ;;
+    *'"method":"tools/list"'*) answer='"result":{{"tools":[]}}' ;;
+    *'"id":'*) answer='"error":{{"code":-32601,"message":"pi-memory has gone"}}' ;;
+    *) continue ;;
   esac
+  id=${{request#*'"id":'}}
+  printf '{{"jsonrpc":"2.0","id":%s,%s}}\n' "${{id%%[,\}}]*}}" "$answer"
 done
 """
 _BARE_SETTINGS = {

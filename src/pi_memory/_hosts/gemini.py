@@ -5,7 +5,7 @@ import mmap
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -106,8 +106,7 @@ class Gemini(HookedHost):
         return SessionHeader(string(first, "sessionId"), _project_of(path.parent), string(first, "startTime"))
 
     def _read(self, path: Path) -> Iterator[Said]:
-        """Its `$patch` lines are passed over: they add nothing, and a compaction removes turns by them."""
-        for record in records_in(path):
+        for record in _without_copies(records_in(path)):
             key, at = digest(string(record, "id")), string(record, "timestamp")
             if record.get("type") == "user" and (text := content_text(record)):
                 typed = content_text({"content": record.get("displayContent")})  # before a command's template
@@ -190,6 +189,23 @@ def _why_off(file: ConfigFile) -> str:
     if file.get(("hooksConfig", "enabled")) is False or any(disabled):
         return f"Hooks are switched off under hooksConfig in {file.path}. Switch them on."
     return ""
+
+
+def _without_copies(records: Iterable[Record]) -> Iterator[Record]:
+    """The lines less those of a compaction, which writes its summary and the turns that it keeps as new.
+
+    They stand between a line that sets the session's id again and one that removes the old turns.
+    """
+    held: list[Record] | None = None
+    for record in records:
+        if field(record, "$patch", "removeIds"):
+            held = None
+        elif (reopens := field(record, "$set", "sessionId")) or held is None or "model" in record:
+            yield from [*(held or ()), record]
+            held = [] if reopens else None
+        else:
+            held.append(record)
+    yield from held or ()
 
 
 def _project_of(chats: Path) -> str:

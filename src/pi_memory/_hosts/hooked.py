@@ -116,7 +116,9 @@ class HookedHost(ABC):
             command=string(record, "tool_input", "command"),
         )
         event = self._complete_event(event, record, environment)
-        return replace(event, **{key: _clipped(getattr(event, key)) for key in ("prompt", "reply", "error")})
+        return replace(
+            event, prompt=_clipped(event.prompt), reply=_clipped(event.reply), error=_clipped(event.error)
+        )
 
     def format_reply(self, event: Event, context: str, notice: str, cap: str) -> Record:
         """What the hook prints: `context` for the model, and `notice` for the user."""

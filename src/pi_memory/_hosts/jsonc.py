@@ -82,7 +82,8 @@ def remove(text: str, path: KeyPath) -> str:
     rest = text[value.end :]
     if value.comma is not None:
         rest = text[value.end : value.comma] + text[value.comma + 1 :]
-    if "\n" in text[start : value.key_start] and not rest.lstrip(" \t").startswith(("\r", "\n")):
+    gap = text[value.comma_before or _find(text, path[:-1]).start : start]
+    if "//" in gap.rpartition("\n")[2] and not rest.lstrip(" \t").startswith(("\r", "\n")):
         start = value.key_start  # what shares its line must not move up into a comment
     if value.comma is None and value.comma_before is not None:
         return text[: value.comma_before] + text[value.comma_before + 1 : start] + rest

@@ -100,7 +100,7 @@ class HookedSessions:
 
     def _running_session(self, session: str) -> _Running:
         with self._lock:
-            running = self._running[session] = self._running.pop(session, None) or _Running()
+            running = self._running[session] = self._running.pop(session, _Running())
             if len(self._running) > _SESSIONS_KEPT:
                 self._running.popitem(last=False)
             return running

@@ -1,0 +1,209 @@
+"""`install AGENT` and `uninstall AGENT` on configuration files as users keep them."""
+
+import json
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pi_memory._hosts import jsonc
+
+FILES = {
+    "claude": (".claude/settings.json", ".claude.json"),
+    "codex": (".codex/hooks.json", ".codex/config.toml"),
+    "gemini": (".gemini/settings.json",),
+    "opencode": (".config/opencode/opencode.jsonc",),
+}
+COMMENTED = """// 我的设置
+{
+\t"model": "x", // the usual one
+\t"hooks": {
+\t\t/* mine */
+\t\t"SessionStart": [{"hooks": [{"type": "command", "command": "echo mine"}]}] // stays first
+\t},
+\t"permissions": {"allow": ["Bash"]},
+\t"mcpServers": {"other": {"command": "other", "url": "http://x//y"},},
+}
+"""
+TOML = """# 我的设置
+model = "x"  # the usual one
+
+[mcp_servers.other]
+command = 'other'
+
+# about the last table
+[features]
+goals = true
+"""
+STYLES = {
+    "absent": (None, None),
+    "blank": ("\n", ""),
+    "commented": (COMMENTED, TOML),
+    "windows": ("\ufeff" + COMMENTED.replace("\n", "\r\n"), "\ufeff" + TOML.replace("\n", "\r\n")),
+    "one line": ('{"a":1,"hooks":{"Stop":[]}}', 'model = "x"'),
+    "empty containers": (
+        '{"hooks": { }, "mcpServers": {\n}, "permissions": {"allow": []}}',
+        "[mcp_servers]\n",
+    ),
+    "only a comment inside": ("{ // nothing yet\n}\n", "# nothing yet\n"),
+    "inline": ("{}", 'mcp_servers = {other = {command = "other"}}\n'),
+    "set up by hand before": (
+        '{"mcpServers": {"pi-memory": {"command": "pi-memory", "args": ["mcp"]}},\n'
+        ' "permissions": {"allow": ["mcp__pi-memory"]}}',
+        '[mcp_servers.pi-memory]\ncommand = "pi-memory"\nargs = ["mcp"]\n\n# next\n[features]\n',
+    ),
+}
+
+
+def write(home, agent, json_text, toml_text):
+    for name in FILES[agent]:
+        if (text := toml_text if name.endswith(".toml") else json_text) is not None:
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_bytes(text.encode())
+
+
+def snapshot(home):
+    """The content of every file but pi-memory's own."""
+    found = (path for path in home.rglob("*") if path.is_file() and ".pi" not in path.relative_to(home).parts)
+    return {
+        str(path.relative_to(home)): path.read_bytes().decode()
+        for path in found
+        if ".local" not in path.parts
+    }
+
+
+def only_adds(before, after):
+    rest = iter(after)
+    return all(character in rest for character in "".join(before.split()))
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("agent", FILES)
+def test_an_install_only_adds_can_be_repeated_and_is_undone_exactly(terminal, home, agent, style):
+    write(home, agent, *STYLES[style])
+    before = snapshot(home)
+    assert "pi-memory" in "".join(terminal.json("install", agent, "--dry-run"))
+    assert snapshot(home) == before and not terminal.folder.exists()
+
+    terminal.json("install", agent)
+    after = snapshot(home)
+    assert after != before and all(only_adds(text, after[name]) for name, text in before.items())
+    if style == "windows":
+        assert not any("\n" in after[name].replace("\r\n", "") for name in before)
+    assert "already" in terminal.json("install", agent)[0] and snapshot(home) == after
+    assert "Would" in terminal.json("uninstall", agent, "--dry-run")[0] and snapshot(home) == after
+
+    terminal.json("uninstall", agent)
+    assert snapshot(home) == before
+    assert terminal.json("uninstall", agent)[0] == "Nothing to remove."
+
+
+def test_only_our_tools_are_allowed_and_what_the_user_added_since_stays(terminal, home):
+    terminal.json("install", "claude")
+    path = home / ".claude" / "settings.json"
+    settings = json.loads(path.read_text())
+    assert settings.keys() == {"hooks", "permissions"} and settings["permissions"] == {
+        "allow": ["mcp__pi-memory"]
+    }
+    mine = {"type": "command", "command": "echo mine"}
+    settings["hooks"]["Stop"][0]["hooks"].append(mine)
+    settings["permissions"]["allow"].append("Bash")
+    path.write_text(json.dumps(settings))
+
+    terminal.json("install", "claude", env={"PI_MEMORY_PYTHON": "/moved/python"})
+    assert path.read_text().count("hook claude") == path.read_text().count("/moved/python") == 8
+    shutil.rmtree(terminal.folder)
+    terminal.json("uninstall", "claude")
+    assert json.loads(path.read_text()) == {
+        "hooks": {"Stop": [{"hooks": [mine]}]},
+        "permissions": {"allow": ["Bash"]},
+    }
+    assert not (home / ".claude.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "text", "cause"),
+    [
+        ("claude", ".claude.json", '{\n"a": 1\n"b": 2}', "line 3"),
+        ("claude", ".claude/settings.json", '{"hooks": []}', "hooks has an unexpected form"),
+        ("gemini", ".gemini/settings.json", "[]", "holds no object"),
+        ("gemini", ".gemini/settings.json", "[" * 5000, "Nested more than"),
+        ("codex", ".codex/config.toml", "model = \n", "line 1"),
+        ("opencode", ".config/opencode/plugins/pi-memory.js", "// mine", "not pi-memory's"),
+    ],
+)
+def test_a_file_that_cannot_be_understood_stops_the_whole_install(terminal, home, agent, name, text, cause):
+    (home / name).parent.mkdir(parents=True, exist_ok=True)
+    (home / name).write_text(text)
+    done = terminal.cli("install", agent)
+    assert done.returncode == 1 and name in done.stderr and cause in done.stderr
+    assert snapshot(home) == {name: text}
+
+
+def test_codex_is_live_only_once_the_user_has_approved_its_hooks(terminal, home):
+    def codex():
+        return next(each for each in terminal.json("status")["agents"] if each["name"] == "codex")
+
+    write(home, "codex", None, TOML)
+    assert codex()["todo"] == "Run `pi-memory install codex`."
+    assert "/hooks" in "".join(terminal.json("install", "codex"))
+    config = home / ".codex" / "config.toml"
+    assert "hooks" not in tomllib.loads(config.read_text()) and not codex()["live"]
+    assert "codex not live" in terminal.cli("status").stdout and "/hooks" in terminal.cli("status").stdout
+
+    events = "session_start subagent_start user_prompt_submit pre_tool_use post_tool_use stop session_end"
+    with config.open("a") as file:
+        for event in events.split():
+            file.write(f'\n[hooks.state."{home}/.codex/hooks.json:{event}:0:0"]\ntrusted_hash = "sha256:0"\n')
+    assert codex()["live"]
+    terminal.json("uninstall", "codex")
+    assert config.read_text() == TOML
+
+
+def test_a_linked_file_stays_a_link_and_the_cli_stays_for_other_agents(terminal, home):
+    (real := home / "dotfiles.json").write_text("{}\n")
+    (home / ".gemini").mkdir()
+    (home / ".gemini" / "settings.json").symlink_to(real)
+    for agent in ("gemini", "claude"):
+        terminal.json("install", agent)
+    assert "hook gemini" in real.read_text()
+    assert "still installed in: pi, claude" in terminal.json("uninstall", "gemini")[-1]
+    assert real.read_text() == "{}\n" and (home / ".local" / "bin" / "pi-memory").exists()
+
+
+def test_opencodes_loader_does_nothing_once_the_package_has_gone(terminal, home):
+    terminal.json("install", "opencode")
+    loader = (home / ".config/opencode/plugins/pi-memory.js").read_text().replace("opencode.js", "gone.js")
+    script = f"{loader}\nconsole.log(JSON.stringify(await PiMemory({{}})))"
+    assert subprocess.check_output(["node", "--input-type=module", "-e", script], text=True) == "{}\n"
+
+
+DATA = st.recursive(
+    st.none() | st.integers() | st.text('a"/*\\,}中\n'),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text("ab/", max_size=2), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=150)
+@given(
+    st.dictionaries(st.text("ab/", max_size=2), DATA, min_size=1, max_size=3),
+    DATA,
+    st.sampled_from([None, 0, 2, "\t"]),
+    st.sampled_from(["\n", "\r\n", ' // "c", }\n', " /* ] */\n"]),
+)
+def test_removing_a_key_undoes_putting_it(data, value, indent, line_end):
+    text = json.dumps(data, indent=indent).replace("\n", line_end)
+    assert jsonc.loads(text) == data
+    longer = jsonc.put(text, ("new",), value)
+    assert jsonc.loads(longer) == data | {"new": value}
+    assert jsonc.remove(longer, ("new",)) == text
+    for key in data:
+        assert jsonc.loads(jsonc.remove(longer, (key,))) == {
+            k: v for k, v in jsonc.loads(longer).items() if k != key
+        }
