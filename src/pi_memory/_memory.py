@@ -23,8 +23,8 @@ class Memory:
 
     `folder` defaults to the PI_MEMORY_AGENT_DIR setting, and `cwd`, which picks the project, to the current
     folder. A section is named in any letter case; a scope is "global" or "project"; an id may be shortened
-    while it is unique. Failures raise `PiMemoryError` or `OSError`. In an agent's shell (PI_SESSION_ID is
-    set) every write counts as a model's, and one that must wait for review raises.
+    while it is unique. Failures raise `PiMemoryError` or `OSError`. In an agent's shell
+    every write counts as a model's, and one that must wait for review raises.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Memory in real Claude Code, Codex, Gemini CLI and OpenCode. Each run is costly, so each shows many things."""
+"""Memory in real Claude Code, Codex, Gemini CLI and OpenCode. A run is costly, so it shows many things."""
 
 import json
 from contextlib import ExitStack, closing
@@ -71,7 +71,7 @@ def learn_through(agent):
 def test_an_agent_has_all_that_pi_has(box, installed, name):
     agent = installed(name)
     assert {"name": name, "installed": True, "live": True, "todo": ""} in box.json("status")["agents"]
-    own = box.json("list")[0]["id"]
+    own = box.json("remember", "Lunch is at noon." + FILLER)["id"]
     (private := box.home / "private.txt").write_text("not for any model")
     agent.llm.script += [
         agent.read(box.project / "migrations" / "001.sql"),
