@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 from product import THIS_CHECKOUT, BenchmarkError, scratch_product
-from speed import corpus
+from stores import corpus
 
 NO_LIMIT = 10**9
 

@@ -17,7 +17,7 @@ class Embedder:
         self._model = Model(download.model_folder(), download.graph_path())
 
     def embed(self, text, _action=None):
-        return self._model.read(text).vector.tolist()
+        return self._model.embed(text).tolist()
 
 
 def main():

@@ -113,7 +113,7 @@ class Product:
             return self.home
         if project not in self._project_folders:
             folder = self.home / f"project-{len(self._project_folders)}"
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
             self._project_folders[project] = folder
         return self._project_folders[project]
 

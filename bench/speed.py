@@ -1,11 +1,11 @@
 """Time a whole preflight beside the floor and mem0, and what else a user waits for.
 
-    python bench/speed.py [--sizes 100 10000 100000] [--plot docs/latency.png]
+    python bench/speed.py [--sizes 100 10000 100000 1000000] [--stores FOLDER] [--plot docs/latency.png]
     python bench/speed.py --against ../an-older-checkout
 
-The floor is one embedding on one thread and one bare NumPy scan, in this process; "floor, 2 threads"
-embeds as the sidecar does. Each prompt is new, and goes to each contender in turn.
-Past 10,000 entries the vectors are synthetic: real ones, with noise.
+The floor is one embedding on two threads, as in the sidecar, and one bare NumPy scan, in this process.
+Each prompt is new, and goes to each contender in turn. Commands and cold starts go to each size in turn.
+stores.py says how the entries are made. Building a million takes ten minutes and 6 GB.
 
 With --against it only compares two checkouts' warm preflights, and needs nothing of requirements.txt.
 """
@@ -15,44 +15,26 @@ import json
 import random
 import shutil
 import sys
+import tempfile
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median, quantiles
 
 import numpy as np
 
+import stores
 from pi_memory._embedding import download, fetch_model
-from pi_memory._embedding.local import LocalEmbedder
 from pi_memory._embedding.model import Model
-from pi_memory._embedding.reading import Reading
-from pi_memory._recall.chunks import key_of
-from pi_memory._recall.vectors import Stats, VectorFile
-from pi_memory._workspace.folder import Folder
-from product import THIS_CHECKOUT, BenchmarkError, connect, scratch_product
+from product import THIS_CHECKOUT, BenchmarkError, Product, connect, scratch_product
+from stores import corpus
 
 HERE = Path(__file__).resolve().parent
-DEV = json.loads((HERE / "data" / "recall-dev.json").read_text("utf-8"))
-PROMPTS = [query["text"] for query in DEV["queries"] if len(query["text"]) < 200][:120]
-REAL = 10_000
-TIME_REMEMBER = """
-import statistics, time
-from pi_memory import Memory
-with Memory() as memory:
-    seconds = []
-    for n in range(41):
-        start = time.perf_counter()
-        memory.remember(f"one more fact, number {n}")
-        seconds.append(time.perf_counter() - start)
-print(statistics.median(seconds) * 1000)
-"""
-
-
-def corpus(count):
-    """Distinct entries, each the start of one labelled entry and the end of another."""
-    rng, texts = random.Random(0), [memory["text"][:300] for memory in DEV["memories"]]
-    pairs = (rng.sample(texts, 2) for _ in range(count))
-    return [" ".join(f"{a[: len(a) // 2]} {b[len(b) // 2 :]} #{n}".split()) for n, (a, b) in enumerate(pairs)]
+PROMPTS = [query["text"] for query in stores.DEV["queries"] if len(query["text"]) < 200][:120]
+SIZES, COMPARED_SIZE, MEM0_LIMIT = (100, 10_000, 100_000), 10_000, 10_000
+COLD_PROMPT = "which model do we use for the forecast in production, LightGBM?"
+ROUNDS = 7
 
 
 def ms(action, *args, **kwargs):
@@ -87,98 +69,113 @@ class TimedSession:
     def preflight_ms(self, prompt):
         return ms(self._sidecar.ask, "preflight", **self._frame, prompt=prompt, cap=self._cap, marks=[])
 
+    def tool_ms(self, number):
+        paths = [f"src/part{number % 25}/file{number % 25}.py"]
+        return ms(self._sidecar.ask, "tool", **self._frame, paths=paths, cap=self._cap, marks=[])
+
+    def recalls(self, prompt):
+        """Whether a prompt is given any entry beyond the cap."""
+        reply = self._sidecar.ask("preflight", **self._frame, prompt=prompt, marks=[])
+        return "Recalled for" in reply["message"]
+
+    def settle(self, prompt):
+        self._sidecar.ask("settle", **self._frame, prompt=prompt, reply="ok")
+        time.sleep(0.1)  # the background work of one must not be timed as another's
+
     def turn_ms(self, prompt):
         """Play a whole turn, and return the time of its preflight."""
         taken = self.preflight_ms(prompt)
-        self._sidecar.ask("settle", **self._frame, prompt=prompt, reply="ok")
-        time.sleep(0.1)  # the background work of one must not be timed as another's
+        self.settle(prompt)
         return taken
 
 
-def embed_all(product, cwd, texts, row):
-    """Have a sidecar embed every entry, and time the prompts that come meanwhile."""
+def measure_turns(product, size, model, prompts):
+    """The figures of a warm sidecar, beside the floor and mem0."""
+    cwd, row, times = product.project_folder("bench"), {}, defaultdict(list)
+    matrix = np.random.default_rng(0).standard_normal((size, download.DIM), np.float32)
+
+    def floor(prompt):
+        np.argpartition(matrix @ model.embed(prompt), -3)
+
+    with ExitStack() as stack:
+        if peer := size <= MEM0_LIMIT and stack.enter_context(start_mem0(product, matrix)):
+            peer.ask("search", query="warm")
+        sidecar = stack.enter_context(product.sidecar(warm=False))
+        session = TimedSession(sidecar, cwd)
+        sidecar.ask("query", query="warm", cwd=str(cwd), wait=True)
+        session.turn_ms(COLD_PROMPT)
+        for number, prompt in enumerate(prompts):
+            times["floor"].append(ms(floor, prompt))
+            time.sleep(0.15)  # BLAS threads go on spinning after a scan
+            times["preflight"].append(session.preflight_ms(prompt))
+            time.sleep(0.05)
+            times["tool frame"].append(session.tool_ms(number))
+            session.settle(prompt)
+            if peer:
+                times["mem0"].append(ms(peer.ask, "search", query=prompt))
+                time.sleep(0.15)
+        row |= {f"{name} p50": median(found) for name, found in times.items()}
+        row["preflight p95"] = quantiles(times["preflight"], n=20)[-1]
+        for ours, theirs in (("preflight", "floor"), ("tool frame", "preflight"), ("mem0", "preflight")):
+            if times[ours]:
+                row[f"{ours} / {theirs}"] = median(times[ours]) / median(times[theirs])
+        row["MB, sidecar and worker"] = megabytes(sidecar)
+        pastes = ["\n".join(random.Random(n).choices(corpus(500), k=1500))[:100_000] for n in range(5)]
+        row["slowest 100 KB prompt"] = max(map(session.preflight_ms, pastes))
+        time.sleep(4)
+        before = cpu_ms(sidecar)
+        time.sleep(5)
+        row["CPU in 5 idle seconds"] = cpu_ms(sidecar) - before
+    return row
+
+
+def start_mem0(product, matrix):
+    folder = Path(tempfile.mkdtemp(dir=product.home))
+    np.save(folder / "vectors.npy", matrix)
+    (folder / "texts.json").write_text(json.dumps(corpus(len(matrix))))
+    return connect([sys.executable, HERE / "peer.py"], folder, product.env)
+
+
+def first_recall_ms(product):
+    """From the start of a sidecar until a prompt has been given an entry."""
+    start = time.perf_counter()
     with product.sidecar(warm=False) as sidecar:
-        session, times = TimedSession(sidecar, cwd), []
-        while not times or sidecar.ask("stats")["pending"]:
-            times.append(session.preflight_ms(f"{PROMPTS[len(times) % len(PROMPTS)]} ({len(times)})"))
-            time.sleep(0.5)
-        sidecar.ask("reindex")
-    row["slowest preflight during a full reindex"] = max(times)
-    stored = VectorFile(Folder(product.folder)).read(LocalEmbedder.identity, list(map(key_of, texts)), 5)
-    return [stored[key_of(text)] for text in texts]
+        session = TimedSession(sidecar, product.project_folder("bench"))
+        if not any(session.recalls(COLD_PROMPT) for _ in range(20)):
+            raise BenchmarkError("A cold sidecar recalled nothing in 20 turns.")
+        return (time.perf_counter() - start) * 1000
 
 
-def synthesise(folder, texts, real):
-    rng, readings = np.random.default_rng(0), []
-    for n in range(len(texts)):
-        vector = real[n % len(real)].vector + rng.normal(0, 0.005, download.DIM).astype("f4")
-        readings.append(Reading(vector / np.linalg.norm(vector), real[n % len(real)].sketches))
-    VectorFile(folder).claim(LocalEmbedder.identity)
-    stats = Stats(identity=LocalEmbedder.identity)
-    VectorFile(folder).write(stats, dict(zip(map(key_of, texts), readings, strict=True)))
-    return readings
+def measure_commands(products):
+    """The figures of new processes, by size. Each round goes through all sizes."""
+    times = defaultdict(lambda: defaultdict(list))
+    for _ in range(ROUNDS):
+        for size, product in products.items():
+            cwd = product.project_folder("bench")
+            times[size]["start to first recall"].append(first_recall_ms(product))
+            for command, text in (("remember", f"one more fact, at {time.time()}"), ("recall", COLD_PROMPT)):
+                times[size][f"pi-memory {command}"].append(ms(product.cli, command, text, cwd=cwd))
+    rows = {size: {name: median(found) for name, found in each.items()} for size, each in times.items()}
+    smallest = rows[min(rows)]
+    return {
+        size: row | {f"{name} / smallest": row[name] / smallest[name] for name in row}
+        for size, row in rows.items()
+    }
 
 
-def measure(product, size, models, real):
-    """Every figure for one size of store. Returns them, and the entries' vectors for a larger size."""
-    cwd, row = product.project_folder("bench"), {}
-    product.remember_many(cwd, corpus(size))
-    texts = [entry["text"] for entry in product.cli("list", cwd=cwd)]
-    if size <= REAL:
-        readings = embed_all(product, cwd, texts, row)
-    else:
-        readings = synthesise(Folder(product.folder), texts, real)
-    matrix = np.array([reading.vector for reading in readings])
-    np.save(cwd / "vectors.npy", matrix)
-    (cwd / "texts.json").write_text(json.dumps(texts))
-
-    def floor(model, prompt):
-        np.argpartition(matrix @ model.read(prompt).vector, -3)
-
-    with connect([sys.executable, HERE / "peer.py"], cwd, product.env) as peer:
-        peer.ask("search", query="warm")
-        start = time.perf_counter()
-        with product.sidecar(warm=False) as sidecar:
-            session = TimedSession(sidecar, cwd)
-            row["cold start to the cap"] = (time.perf_counter() - start) * 1000
-            session.preflight_ms("where is the deploy script?")
-            row["cold start to the first recall"] = (time.perf_counter() - start) * 1000
-            sidecar.ask("reindex")
-            times = {name: [] for name in (*models, "preflight", "mem0")}
-            for number, prompt in enumerate(PROMPTS):
-                for name, model in models.items():
-                    times[name].append(ms(floor, model, prompt))
-                    time.sleep(0.15)  # BLAS threads go on spinning after a scan
-                times["preflight"].append(session.turn_ms(prompt))
-                if size <= REAL or number % 6 == 0:
-                    times["mem0"].append(ms(peer.ask, "search", query=prompt))
-            row |= {f"{name} p50": median(found) for name, found in times.items()}
-            row["preflight p95"] = quantiles(times["preflight"], n=20)[-1]
-            row["preflight / floor"] = row["preflight p50"] / row["floor p50"]
-            row["preflight / floor, 2 threads"] = row["preflight p50"] / row["floor, 2 threads p50"]
-            row["mem0 / preflight"] = row["mem0 p50"] / row["preflight p50"]
-            pastes = ["\n".join(random.Random(n).choices(texts, k=1500))[:100_000] for n in range(5)]
-            row["slowest 100 KB prompt"] = max(map(session.preflight_ms, pastes))
-            row["MB, sidecar and worker"], row["MB, mem0"] = megabytes(sidecar), megabytes(peer)
-            time.sleep(8)
-            before = cpu_ms(sidecar)
-            time.sleep(10)
-            row["CPU in 10 idle seconds"] = cpu_ms(sidecar) - before
-    row["remember p50"] = product.python("-c", TIME_REMEMBER, cwd=cwd)
-    facts = [f"from the shell, number {n}" for n in range(11)]
-    row["CLI remember p50"] = median(ms(product.cli, "remember", fact, cwd=cwd) for fact in facts)
-    return row, readings
-
-
-def measure_all(source, sizes):
-    """The figures of one checkout, by size of store."""
+def measure_all(source, sizes, folder, prompts):
+    """The figures of one checkout, by size of store. A store that is in `folder` already is used again."""
     fetch_model(progress=True)
-    paths, rows, real = (download.model_folder(), download.graph_path()), {}, []
-    models = {"floor": Model(*paths, threads=1), "floor, 2 threads": Model(*paths)}
+    model, embedder, products = Model(download.model_folder(), download.graph_path()), None, {}
     for size in sizes:
-        with scratch_product(source) as product:
-            rows[size], real = measure(product, size, models, real)
-    return rows
+        is_new = not (home := folder / str(size)).exists()
+        home.mkdir(parents=True, exist_ok=True)
+        products[size] = product = Product(source, home)
+        if is_new:
+            embedder = embedder or stores.SyntheticEmbedder(model)
+            stores.build(product, product.project_folder("bench"), size, embedder)
+    commands = measure_commands(products)
+    return {size: measure_turns(products[size], size, model, prompts) | commands[size] for size in sizes}
 
 
 def compare(source, against, size, prompts):
@@ -191,7 +188,7 @@ def compare(source, against, size, prompts):
         cwd = products["against"].project_folder("bench")
         products["against"].remember_many(cwd, corpus(size))
         products["against"].cli("reindex")
-        shutil.copytree(products["against"].folder, products["source"].folder)  # saves embedding twice
+        shutil.copytree(products["against"].folder, products["source"].folder)
         sessions = {
             name: TimedSession(stack.enter_context(product.sidecar()), cwd)
             for name, product in products.items()
@@ -215,7 +212,7 @@ def plot(rows, path):
 
     figure, axes = pyplot.subplots(figsize=(6, 3.6), layout="constrained")
     for name, label in (("mem0", "mem0 2.2.1"), ("preflight", "pi-memory preflight"), ("floor", "floor")):
-        axes.loglog(list(rows), [row[f"{name} p50"] for row in rows.values()], "o-", label=label)
+        axes.loglog(list(rows), [row.get(f"{name} p50", np.nan) for row in rows.values()], "o-", label=label)
     axes.set(xlabel="entries", ylabel="median ms per prompt")
     axes.grid(alpha=0.3)
     axes.legend()
@@ -226,21 +223,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--source", type=Path, default=THIS_CHECKOUT, help="the checkout to time")
     parser.add_argument("--sizes", nargs="+", type=int, help="100, 10000 and 100000; with --against, 10000")
-    parser.add_argument("--prompts", type=int, default=len(PROMPTS), help="with --against, how many to time")
+    parser.add_argument("--prompts", type=int, default=len(PROMPTS), help="how many to time")
+    parser.add_argument("--stores", type=Path, help="keep the stores in this folder, for the next run")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--plot", type=Path, help="draw the medians in this file")
     mode.add_argument("--against", type=Path, help="another checkout, whose store the source can open")
     options = parser.parse_args()
+    if not 2 <= options.prompts <= len(PROMPTS):
+        parser.error(f"--prompts is from 2 to {len(PROMPTS)}")
+    prompts = PROMPTS[: options.prompts]
     if options.against:
-        if not 2 <= options.prompts <= len(PROMPTS):
-            parser.error(f"--prompts is from 2 to {len(PROMPTS)}")
-        sizes, prompts = sorted(options.sizes or [REAL]), PROMPTS[: options.prompts]
+        sizes = sorted(options.sizes or [COMPARED_SIZE])
         rows = {size: compare(options.source, options.against, size, prompts) for size in sizes}
     else:
-        sizes = sorted(options.sizes or [100, REAL, 100_000])
-        if sizes[0] > REAL:
-            parser.error(f"give a size of at most {REAL} too: larger stores are made from its vectors")
-        rows = measure_all(options.source, sizes)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = (options.stores or Path(scratch)).resolve()
+            rows = measure_all(options.source, sorted(options.sizes or SIZES), folder, prompts)
     print(f"{'entries; times in ms':42}", *(f"{size:>10,}" for size in rows))
     for name in next(iter(rows.values())):
         print(f"{name:42}", *(f"{row.get(name, float('nan')):10.2f}" for row in rows.values()))

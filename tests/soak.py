@@ -164,9 +164,10 @@ class Soak:
         kind, folder = self.rng.choice(["index", "ledger", "history tail", "read-only", "clock"]), self.folder
         self.counts[f"faults: {kind}"] += 1
         if kind == "index":
-            with open(os.open(folder.index, os.O_WRONLY | os.O_CREAT), "wb") as file:
-                file.seek(self.rng.choice([0, 8192]))
-                file.write(self.rng.randbytes(5000))
+            for path in sorted(folder.index.glob("*/*.sqlite")):
+                with suppress(FileNotFoundError), path.open("r+b") as file:
+                    file.seek(self.rng.choice([0, 8192]))
+                    file.write(self.rng.randbytes(5000))
         elif kind == "clock":
             self.clock.set(self.rng.randrange(-86_400, 86_400))
         elif kind == "history tail":

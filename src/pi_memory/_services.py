@@ -132,9 +132,7 @@ class Services:
         """The one way to find entries by meaning and words."""
         from pi_memory._recall.index import Index
 
-        return self._once(
-            "index", lambda: Index(self.folder, self.store, self.embedder, self.settings, self.jobs)
-        )
+        return self._once("index", lambda: Index(self.store, self.embedder, self.settings, self.jobs))
 
     @property
     def ledger(self) -> "Ledger":

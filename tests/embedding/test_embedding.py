@@ -16,7 +16,6 @@ from pi_memory._embedding import download, local
 from pi_memory._embedding.bpe import Tokenizer
 from pi_memory._embedding.hashing import HashEmbedder
 from pi_memory._embedding.local import LocalEmbedder
-from pi_memory._embedding.reading import SKETCH
 from pi_memory._errors import PiMemoryError
 
 from support import DATA
@@ -41,10 +40,9 @@ def both_tokenizers(model):
 
 @pytest.mark.parametrize("sample", REFERENCE["samples"], ids=lambda sample: str(sample["tokens"]))
 def test_the_model_matches_the_reference(model, sample):
-    reading, expected = model.read_prompt(sample["text"]).result(), np.array(sample["vector"])
-    assert reading.vector @ expected / np.linalg.norm(expected) >= 0.999
-    assert np.linalg.norm(reading.vector) == pytest.approx(1, abs=1e-5)
-    assert len(reading.sketches) == (sample["tokens"] - 2) * SKETCH.itemsize
+    vector, expected = model.submit(sample["text"]).result(), np.array(sample["vector"])
+    assert vector @ expected / np.linalg.norm(expected) >= 0.999
+    assert np.linalg.norm(vector) == pytest.approx(1, abs=1e-5)
 
 
 def test_both_lanes_give_one_vector(model):
@@ -54,7 +52,9 @@ def test_both_lanes_give_one_vector(model):
 
 
 def test_a_text_past_the_models_length_is_cut(model):
-    assert len(model.read_prompt("word " * 50_000).result().sketches) == 510 * SKETCH.itemsize
+    filled, one_short = "word" + " word" * 509, "word" + " word" * 508
+    whole, cut, shorter, longer = model.embed([filled, f"{filled} kiln", one_short, f"{one_short} kiln"])
+    assert np.array_equal(whole, cut) and not np.array_equal(shorter, longer)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
-"""memory.vec.sqlite: what is embedded, when, and what survives."""
+"""The index on disk: what is embedded, when, and what survives."""
 
+import json
 import os
 import sqlite3
 import subprocess
@@ -12,8 +13,9 @@ import pytest
 
 from pi_memory import Memory
 
+from support import internals
 from support.harness import until
-from support.internals import InProcessIndex, overwrite_vector, stored_key_and_vector
+from support.internals import InProcessIndex, overwrite_vectors, stored_vectors
 from support.recalling import EmbeddingServer, RecallProject, injected
 
 FACTS = ["The kiln is fired on Mondays", "Glaze recipes are in the blue binder", "设备清单放在 NAS"]
@@ -54,8 +56,10 @@ def memory(server, terminal):
 
 
 @pytest.fixture
-def index_file(terminal):
-    return terminal.folder / "memory.vec.sqlite"
+def index_file(memory, terminal):
+    """The global scope's index, which no process has open."""
+    memory.close()
+    return internals.index_file(terminal.folder)
 
 
 @pytest.fixture
@@ -120,11 +124,13 @@ def make_foreign(path):
         )
 
 
-def give_to_another_embedder(path):
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setenv("PI_MEMORY_EMBEDDER", "hash")
-        with Memory(path.parent) as memory:
-            memory.reindex()
+def index_bytes(terminal):
+    return b"".join(path.read_bytes() for path in (terminal.folder / "local" / "index").glob("*/*"))
+
+
+def set_cues(terminal, entry, *cues, triggers=()):
+    line = json.dumps({"id": entry.id, "cues": cues, "triggers": triggers})
+    assert terminal.json("cues", "--set", "-", stdin=line) == 1
 
 
 DAMAGE = {
@@ -132,7 +138,6 @@ DAMAGE = {
     "empty": lambda path: path.write_bytes(b""),
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:9000]),
     "foreign": make_foreign,
-    "another embedder's": give_to_another_embedder,
 }
 
 
@@ -158,9 +163,9 @@ def test_edits_by_hand_count_from_the_next_prompt(served, terminal):
     assert injected(served.trace("kiln fired")) == FACTS[:1]
     path = terminal.folder / "MEMORY.md"
     kept = [line for line in path.read_text("utf-8").splitlines() if "kiln" not in line]
-    path.write_text("\r\n".join([*kept, "* The wheel needs a new belt"]), "utf-8-sig")
+    path.write_text("\r\n".join([*kept, "* The wheel needs a belt"]), "utf-8-sig")
     assert injected(served.trace("kiln fired")) == []
-    assert injected(served.trace("wheel belt")) == ["The wheel needs a new belt"]
+    assert injected(served.trace("wheel belt")) == ["The wheel needs a belt"]
 
 
 def test_a_ticked_off_entry_is_not_recalled(memory):
@@ -209,7 +214,7 @@ def test_a_repeated_prompt_is_cached_until_an_entry_changes(memory, served, serv
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_an_unusable_index_is_rebuilt_once(memory, server, terminal, index_file, damage):
+def test_an_unusable_index_is_rebuilt_once(server, terminal, index_file, damage):
     DAMAGE[damage](index_file)
     with closing(RebuildCounter(index_file)) as rebuilds:
         for embedded in (3, 0):
@@ -220,39 +225,69 @@ def test_an_unusable_index_is_rebuilt_once(memory, server, terminal, index_file,
             assert rebuilds.look() == 1
 
 
-@pytest.mark.parametrize("value", [b"\0", "text", b"\xff" * 4 * 768], ids=["short", "text", "NaN"])
-def test_a_damaged_vector_is_made_again(memory, server, terminal, index_file, value):
-    overwrite_vector(index_file, FACTS[0], value)
-    assert terminal.json("reindex") == {"indexed": 3} and server.texts == FACTS[:1]
+@pytest.mark.parametrize("value", [b"\0", "text"], ids=["short", "text"])
+def test_a_damaged_vector_is_made_again(server, terminal, index_file, value):
+    overwrite_vectors(index_file, value)
+    with Memory(terminal.folder) as memory:
+        assert recall(memory, "kiln fired") == FACTS[:1]
+        assert memory.reindex() == 3 and set(FACTS) <= set(server.texts)
 
 
-def test_a_deleted_index_is_written_back_from_memory(memory, server, terminal, index_file):
-    index_file.unlink()
-    assert memory.reindex() == 3 and not server.texts
-    assert stored(terminal) == (3, 0)
+def test_an_index_that_is_deleted_while_in_use_is_made_again(memory, terminal):
+    internals.index_file(terminal.folder).unlink()
+    assert recall(memory, "kiln fired") == FACTS[:1] and stored(terminal) == (3, 0)
 
 
-def test_recall_needs_no_index_file(terminal, index_file):
-    index_file.mkdir(parents=True)
+def test_recall_works_where_no_index_can_be_written_and_status_says_so(terminal):
     with Memory(terminal.folder) as memory:
         memory.remember_many(FACTS)
-        assert memory.reindex() == 3 and recall(memory, "kiln fired") == FACTS[:1]
+        (terminal.folder / "local" / "index").write_text("a file where the folder belongs")
+        assert recall(memory, "kiln fired") == FACTS[:1]
+    assert "cannot be written" in terminal.json("status")["problems"][0]
 
 
-def test_two_embedders_do_not_keep_taking_the_index_from_each_other(
-    memory, terminal, index_file, monkeypatch
-):
+def test_the_first_releases_index_is_removed(terminal):
+    with Memory(terminal.folder) as memory:
+        memory.remember_many(FACTS)
+        (terminal.folder / "memory.vec.sqlite").write_bytes(b"vectors")
+        assert recall(memory, "kiln fired") and not list(terminal.folder.glob("memory.vec*"))
+
+
+def test_two_embedders_leave_each_others_vectors_alone(memory, server, terminal, monkeypatch):
     monkeypatch.setenv("PI_MEMORY_EMBEDDER", "hash")
-    with Memory(terminal.folder) as other, closing(RebuildCounter(index_file)) as rebuilds:
-        for note in NOTES[:4]:
+    with Memory(terminal.folder) as other:
+        for note in NOTES[:3]:
             memory.remember(note)
-            for each in (other, memory):
-                assert recall(each, note)[0] == note
-                assert rebuilds.look() == 1
+            assert recall(other, note)[0] == recall(memory, note)[0] == note
+    assert set(server.texts) == set(NOTES[:3])
+
+
+def test_a_turn_opens_no_other_projects_index(memory, terminal):
+    other = RecallProject(terminal, "Invoices are numbered per customer")
+    with Memory(terminal.folder, terminal.project) as here:
+        here.remember("Clay is ordered in March", scope="project")
+        assert recall(here, "when is clay ordered?")
+    names = [path.name for path in (terminal.folder / "local" / "index").glob("*/*.sqlite")]
+    assert len(names) == 2 and not any(other.path.name in name for name in names)
+
+
+def test_cues_count_from_the_next_prompt_until_they_are_replaced_or_the_entry_is_edited(memory, terminal):
+    kiln, prompt = memory.entries()[0], "book the pottery oven"
+    assert recall(memory, prompt) == []
+    set_cues(terminal, kiln, "when can I use the pottery oven?")
+    assert recall(memory, prompt) == FACTS[:1]
+    set_cues(terminal, kiln, "which weekday is taken?")
+    assert recall(memory, prompt) == [] and recall(memory, "weekday taken") == FACTS[:1]
+    memory.edit(kiln.id, "The kiln is fired on Tuesdays")
+    assert recall(memory, "weekday taken") == []
+    memory.undo()
+    assert recall(memory, "weekday taken") == FACTS[:1]
+    (terminal.folder / "cues.jsonl").unlink()
+    assert recall(memory, "weekday taken") == []
 
 
 @pytest.mark.slow
-def test_eight_processes_rebuild_a_corrupt_index_once(memory, terminal, index_file):
+def test_eight_processes_rebuild_a_corrupt_index_once(terminal, index_file):
     DAMAGE["garbage"](index_file)
     with closing(RebuildCounter(index_file)) as rebuilds:
         assert recall_in_processes(terminal.folder, [[]] * 8, meanwhile=rebuilds.look) == FACTS[:1] * 8
@@ -266,24 +301,31 @@ def test_processes_share_the_vectors_that_each_makes(memory, server, terminal):
     assert memory.reindex() == 103 and server.texts == []
 
 
-def test_the_index_holds_no_text_and_a_purge_leaves_no_vector(memory, terminal, index_file):
-    def on_disk():
-        return b"".join(path.read_bytes() for path in terminal.folder.glob("memory.vec.sqlite*"))
-
+def test_a_purge_leaves_no_word_cue_trigger_or_vector_in_any_index(memory, terminal, monkeypatch):
+    memory.remember_many(NOTES)
     entry = memory.remember("The walnut tree hides the spare key")
+    set_cues(terminal, entry, "locked out of the zeppelin", triggers=["quokka/**"])
+    monkeypatch.setenv("PI_MEMORY_EMBEDDER", "hash")
     assert recall(memory, "walnut tree")
-    traces = stored_key_and_vector(index_file, entry.text)
-    assert all(trace in on_disk() for trace in traces) and b"walnut" not in on_disk()
+    # FTS5 stores a term without what it shares with the one before.
+    traces = [
+        b"alnut",
+        b"eppelin",
+        b"quokka",
+        stored_vectors(internals.index_file(terminal.folder), entry.id),
+    ]
+    with Memory(terminal.folder) as other_embedder:
+        assert recall(other_embedder, "walnut tree")
+    assert all(trace in index_bytes(terminal) for trace in traces)
     terminal.json("forget", entry.id, "--purge")
-    assert not recall(memory, "walnut tree")
-    memory.close()
-    assert not any(trace in on_disk() for trace in traces) and stored(terminal) == (3, 0)
+    assert [trace for trace in traces if trace in index_bytes(terminal)] == []
+    assert entry.text not in recall(memory, "walnut tree") and stored(terminal) == (103, 0)
 
 
-def test_a_purge_deletes_a_foreign_index_which_may_hold_text(memory, index_file):
+def test_a_purge_replaces_a_foreign_index_which_may_hold_text(terminal, index_file):
     make_foreign(index_file)
-    memory.forget(memory.entries()[0].id, purge=True)
-    assert not index_file.exists()
+    terminal.json("forget", terminal.json("list")[0]["id"], "--purge")
+    assert b"walnut" not in index_bytes(terminal)
 
 
 def test_secrets_typed_by_hand_or_in_a_prompt_never_reach_the_embedder(memory, server, terminal):
@@ -298,6 +340,8 @@ def test_secrets_typed_by_hand_or_in_a_prompt_never_reach_the_embedder(memory, s
         until(lambda: not index.pending())
     for texts in (server.texts, index.texts):
         assert len(texts) > 4 and not any(secret[4:16] in text for text in texts)
+    assert secret[4:16].lower().encode() not in index_bytes(terminal).lower()
+    assert recall(memory, "what is the token?")[0] == f"The token is {secret}"
 
 
 def test_a_long_entry_is_found_by_its_end_and_returned_once(memory, terminal):

@@ -1,10 +1,13 @@
 """What a prompt recalls: by meaning, by words alone, and when nothing."""
 
+import json
 import os
 import signal
 import subprocess
 
 import pytest
+
+from pi_memory import Memory
 
 from support.harness import shared_sidecar, until
 from support.recalling import RecallProject, injected
@@ -62,6 +65,12 @@ def project(with_model):
     return project
 
 
+def add_with_cue(project, text, cue):
+    [entry] = project.add(text)
+    line = json.dumps({"id": entry.id, "cues": [cue]})
+    assert project.sandbox.json("cues", "--set", "-", stdin=line, cwd=project.path) == 1
+
+
 @pytest.mark.parametrize("prompt", ASKED)
 def test_a_fact_is_recalled_in_other_words_alone_or_among_others(project, with_model, prompt):
     alone = RecallProject(with_model, ASKED[prompt])
@@ -81,14 +90,27 @@ def test_filler_is_not_searched_for(with_model, prompt):
     assert project.recall(prompt) == []
 
 
-def test_a_task_ranks_the_convention_that_it_implies_near_the_top(with_model):
+def test_a_cue_puts_the_convention_that_a_task_implies_first(with_model):
     rules = {
-        "we need httpx, add it": "Packages are managed with Poetry; never call pip.",
-        "give invoices a due_date column": "Schema changes go through Knex migrations.",
-        "output the payload when the import fails": "Log with the shared logger, never print.",
+        "we need httpx, add it": (
+            "Packages are managed with Poetry; never call pip.",
+            "add requests to the project",
+        ),
+        "give invoices a due_date column": (
+            "Schema changes go through Knex migrations.",
+            "add a column to users",
+        ),
+        "output the payload when the import fails": (
+            "Log with the shared logger, never print.",
+            "show the response when the upload fails",
+        ),
     }
-    project = RecallProject(with_model, *rules.values(), *FACTS)
-    assert [task for task, rule in rules.items() if rule not in project.recall(task, min_relevance=0)] == []
+    project = RecallProject(with_model, *FACTS)
+    for rule, cue in rules.values():
+        add_with_cue(project, rule, cue)
+    assert [project.recall(task, min_relevance=0)[0] for task in rules] == [
+        rule for rule, _ in rules.values()
+    ]
 
 
 @pytest.mark.slow
@@ -177,6 +199,47 @@ def test_near_copies_make_room_for_another_fact_and_misses_say_why(with_model):
     assert injected(trace)[1] == other and trace["misses"][0]["reason"] == "too like another hit"
     assert project.trace(prompt, top_k=1)["misses"][0]["reason"] == "past top-k"
     assert project.trace(prompt, min_relevance=1)["misses"][0]["reason"] == "below the threshold"
+
+
+def test_rewordings_take_one_place_but_siblings_and_corrections_keep_theirs(with_model):
+    limits = ["Attachments are limited to 10 MB.", "The maximum attachment size is 10MB."]
+    ports = ["The staging API listens on port 4100.", "The production API listens on port 4200."]
+    fridays = ["Deploying on Fridays is allowed.", "Deploying on Fridays is not allowed."]
+    project = RecallProject(with_model, *limits, *ports, *fridays)
+    assert len(set(project.recall("how large may an attachment be?")) & set(limits)) == 1
+    assert set(project.recall("which port does the API listen on?")) == set(ports)
+    assert set(project.recall("can I deploy on a Friday?")) == set(fridays)
+
+
+def test_why_names_the_cue_and_the_words_that_decided(project, with_model):
+    rule, cue = "Background work uses arq, not Celery.", "send the welcome email asynchronously"
+    prompt = "email new users without blocking the request"
+    add_with_cue(project, rule, cue)
+    assert project.recall(prompt)[0] == rule
+    first = project.trace(prompt)["injected"][0]
+    assert (first["cue"], first["words"]) == (cue, ["email"])
+    assert f'by the cue "{cue}"; by the words email' in with_model.cli("why", cwd=project.path).stdout
+    assert project.recall("how do I connect to the pre-production Postgres?")[0] == PORT, "it has no cues"
+
+
+def test_why_leads_with_what_the_model_has_already(project, with_model):
+    with project.session() as session:
+        for prompt in ("which port does the staging database use?", "the staging database's port again"):
+            session.prompt(prompt)
+        session.why(prompt)
+    shown = with_model.cli("why", cwd=project.path).stdout
+    assert shown.index("the model has it already") < shown.index(PORT) < shown.index("Injected")
+
+
+def test_asking_for_the_todos_recalls_the_open_ones(with_hash):
+    project, todos = RecallProject(with_hash, *FACTS), ["Renew the certificate", "给导出功能补文档"]
+    with Memory(with_hash.folder, project.path) as memory:
+        ticked, *_ = memory.remember_many(["Order clay", *todos], section="Todos", scope="project")
+        memory.edit(ticked.id, done=True)
+    for prompt in ("what are my todos", "我还有什么待办", "What's left to do?", "show the to-do list"):
+        assert set(project.recall(prompt)) == set(todos), prompt
+    for prompt in ("add a TODO above the loop", "build a page that lists todos", "给待办页面换个颜色"):
+        assert project.recall(prompt) == [], prompt
 
 
 def test_another_projects_entries_are_not_searched(project, with_model):

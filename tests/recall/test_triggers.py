@@ -3,7 +3,7 @@
 import pytest
 
 from pi_memory._recall import shell
-from pi_memory._recall.triggers import Action
+from pi_memory._recall.triggers import Action, anchors_of
 
 
 def running(line):
@@ -34,6 +34,8 @@ def running(line):
 )
 def test_a_glob_fits_from_the_root(trigger, fitting, others):
     assert [path for path in (*fitting, *others) if Action((path,)).fit("", [trigger])] == fitting
+    found_under = {anchor for anchor, _ in anchors_of("", [trigger])}
+    assert all(Action((path,)).anchors() & found_under for path in fitting)
 
 
 @pytest.mark.parametrize(

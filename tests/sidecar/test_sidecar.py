@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.harness import Frames, until
+from support.internals import index_file
 
 SERVE = [sys.executable, "-m", "pi_memory", "serve"]
 
@@ -93,7 +94,8 @@ def test_a_long_folder_gets_a_short_private_socket(terminal):
 @pytest.mark.slow
 def test_eight_sessions_meet_a_corrupt_index_and_all_go_on(terminal):
     terminal.json("remember", "deploy notes")
-    (terminal.folder / "memory.vec.sqlite").write_bytes(b"junk" * 999)
+    terminal.json("reindex")
+    index_file(terminal.folder, terminal.json("list")[0]["project_id"]).write_bytes(b"junk" * 999)
     line = json.dumps({"type": "preflight", "cwd": str(terminal.project), "prompt": "deploy notes"})
 
     def session(_):

@@ -10,7 +10,6 @@ from pi_memory._embedding.hashing import HashEmbedder
 from pi_memory._entries.history import History
 from pi_memory._entries.model import Actor
 from pi_memory._entries.store import Store
-from pi_memory._recall.chunks import key_of
 from pi_memory._recall.index import Index
 from pi_memory._recall.query import Query
 from pi_memory._topics.actions import import_topics
@@ -77,9 +76,7 @@ class InProcessIndex:
                 return super().embed(batch)
 
         folder, self._settings = Folder(memory_folder), Settings(reindex_debounce_ms=0)
-        self._index = Index(
-            folder, Store(folder), RecordingEmbedder(), self._settings, Jobs(folder, State(folder))
-        )
+        self._index = Index(Store(folder), RecordingEmbedder(), self._settings, Jobs(folder, State(folder)))
 
     def rank(self, prompt):
         """Rank for a prompt, which leaves a backlog of more than a few entries to a thread."""
@@ -93,13 +90,21 @@ class InProcessIndex:
         self._index.close()
 
 
-def overwrite_vector(index_file, text, value):
-    """Put a value in the place of the stored vector of an entry's text."""
-    with closing(sqlite3.connect(index_file)) as db, db:
-        assert db.execute("UPDATE vectors SET vector = ? WHERE key = ?", (value, key_of(text))).rowcount == 1
+def index_file(memory_folder, scope=GLOBAL):
+    """The file of a scope's index, where only one embedder has made one."""
+    name = f"project-{scope}.sqlite" if scope else "global.sqlite"
+    [path] = Folder(memory_folder).index.glob(f"*/{name}")
+    return path
 
 
-def stored_key_and_vector(index_file, text):
-    """The bytes that stand for an entry's text in the index."""
-    with closing(sqlite3.connect(index_file)) as db:
-        return db.execute("SELECT key, vector FROM vectors WHERE key = ?", (key_of(text),)).fetchone()
+def overwrite_vectors(index_path, value):
+    """Put a value in the place of one entry's stored vectors."""
+    with closing(sqlite3.connect(index_path)) as db, db:
+        assert db.execute("UPDATE vectors SET vectors = ? WHERE number = 1", [value]).rowcount == 1
+
+
+def stored_vectors(index_path, entry_id):
+    """The bytes of an entry's vectors in the index."""
+    with closing(sqlite3.connect(index_path)) as db:
+        query = "SELECT vectors FROM vectors JOIN entries USING (number) WHERE id = ?"
+        return db.execute(query, [entry_id]).fetchone()[0]

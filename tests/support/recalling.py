@@ -8,6 +8,7 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from pi_memory import Memory
+from pi_memory._recall.baseline import SAMPLE_TEXTS
 
 from support.conversation import Conversation
 
@@ -52,7 +53,7 @@ def injected(trace):
 class EmbeddingServer:
     """An Ollama server on loopback, by whose vectors texts are near when they share words.
 
-    It lists in `texts` what it was asked to embed, less the embedder's probe. A request with a text that
+    It lists in `texts` what it was asked to embed, less the product's own samples. A request with a text that
     `holds` is true of sets `holding`, and is answered only after `release`.
     """
 
@@ -97,7 +98,7 @@ class EmbeddingServer:
         if any(map(self.holds, texts)):
             self.holding.set()
             self._released.wait()
-        self.texts += [text for text in texts if text != self._PROBE]
+        self.texts += [text for text in texts if text not in (self._PROBE, *SAMPLE_TEXTS)]
         vectors = [[0] * self.DIMENSIONS for _ in texts]
         for vector, text in zip(vectors, texts, strict=True):
             for word in re.findall(r"\w+", text.lower()):

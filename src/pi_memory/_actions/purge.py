@@ -159,10 +159,7 @@ def _files_holding(folder: Folder, texts: Sequence[str]) -> list[str]:
     candidates = [*folder.root.glob("*"), *folder.projects.glob("*/*"), *folder.history.glob("*")]
     found = []
     for path in sorted(candidates):
-        erased = path.name.startswith(folder.index.name) or (path.parent, path.suffix) == (
-            folder.history,
-            ".jsonl",
-        )
+        erased = (path.parent, path.suffix) == (folder.history, ".jsonl")
         with suppress(OSError):
             small = path.is_file() and path.stat().st_size <= files.MAX_FILE_BYTES
             if small and not erased and pattern.search(path.read_bytes().decode(errors="replace")):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAX_LIMIT = 1000
 MAX_RECALL_CHARS = 24_000
 FULL = "the message is full"
+IN_CONTEXT = "already in context"
 
 
 class Match(msgspec.Struct, frozen=True):
@@ -99,7 +100,7 @@ def select_for_message(hits: Sequence["Hit"], in_context: Container[str]) -> tup
     taken, left_out, room = [], [], MAX_RECALL_CHARS
     for hit in hits:
         if hit.entry.id in in_context:
-            left_out.append(dataclasses.replace(hit, reason="already in context"))
+            left_out.append(dataclasses.replace(hit, reason=IN_CONTEXT))
         elif (room := room - len(hit.entry.full_text)) < 0:
             left_out.append(dataclasses.replace(hit, reason=FULL))
         else:

@@ -82,10 +82,10 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
 
 def status(services: Services, caller: Caller) -> Status:
     """Look at everything. What cannot be read becomes one of the problems, rather than an error."""
-    from pi_memory._recall.vectors import stored_stats
+    from pi_memory._recall.scopes import stored_stats
 
     settings, project, folder, store = caller.settings, caller.project, services.folder, services.store
-    stats, route = stored_stats(folder.index), route_of(settings)
+    stats, route = stored_stats(folder, services.settings), route_of(settings)
     problems = [*settings.notices, *store.problems(store.scopes()), *_embedder_problems(services, caller)]
     problems += store.conflicts([*store.scopes(), *filter(None, [caller.team_scope])])
     problems += team.team_notices(services, caller)

@@ -31,6 +31,10 @@ class TracedHit(msgspec.Struct, frozen=True):
     lexical: float
     reason: str
     """What kept it out, or what it went in for if not the prompt."""
+    cue: str = ""
+    """The cue that decided, if one was nearer to the prompt than the entry's text."""
+    words: tuple[str, ...] = ()
+    """The prompt's words that the entry or its cues have too."""
 
     @classmethod
     def of(cls, hit: "Hit") -> "TracedHit":
@@ -38,7 +42,8 @@ class TracedHit(msgspec.Struct, frozen=True):
         relevance, semantic, lexical = (
             round(float(x), 3) for x in (hit.relevance, hit.semantic, hit.lexical)
         )
-        return cls(hit.entry.id, brief(hit.entry.full_text), relevance, semantic, lexical, hit.reason)
+        text, words = brief(hit.entry.full_text), tuple(brief(word, 40) for word in hit.words)
+        return cls(hit.entry.id, text, relevance, semantic, lexical, hit.reason, brief(hit.cue), words)
 
 
 class Trace(msgspec.Struct, kw_only=True):

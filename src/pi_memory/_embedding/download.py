@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from pi_memory._workspace.folder import cache_folder
 MODEL = "ibm-granite/granite-embedding-97m-multilingual-r2"
 REVISION = "d0638e6c9b1f30388df3fd3187951b547c422883"
 DIM = 384
-_GRAPH_VERSION = 2
+_GRAPH_VERSION = 3
 _HUB_SECONDS = 10
 _LOCK_SECONDS = 3600.0
 """How long to wait for another process that is downloading."""
@@ -155,6 +156,10 @@ def _build_graph() -> None:
     graph = build_graph(model_folder())
     files.write(graph_path(), graph, durable=False)
     files.write_state(_record_path(), _GraphRecord(zlib.crc32(graph), _file_stamps()))
+    for older in range(_GRAPH_VERSION):  # 113 MB each
+        for path in cache_folder().glob(f"graph-*-{older}.*"):
+            with suppress(OSError):
+                path.unlink()
 
 
 def _download(file: _ModelFile, progress: bool) -> None:

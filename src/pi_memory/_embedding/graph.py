@@ -14,8 +14,6 @@ from pi_memory._embedding.model import MAX_TOKENS
 from pi_memory._embedding.weights import WeightsFile
 
 _RUNTIME = "com.microsoft"
-_SKETCHED_LAYER = 9
-"""Its input matches tokens best: earlier ones know too little, later ones blur into the whole text."""
 
 
 class _GraphBuilder:
@@ -61,19 +59,19 @@ class _GraphBuilder:
 def build_graph(folder: Path) -> bytes:
     """The serialised graph of the model in `folder`.
 
-    Its inputs are a text's token embeddings and the mask of the local attention layers. Its outputs are the
-    first token's final state, which is the text's vector, and every token's state at _SKETCHED_LAYER.
+    Its inputs are a text's token embeddings and the mask of the local attention layers. Its output is the
+    first token's final state, which is the text's vector.
     """
     graph = _GraphBuilder(folder)
     heads, layers = graph.config["num_attention_heads"], graph.config["num_hidden_layers"]
     rotations = {kind: graph.rotation(graph.config[f"{kind}_rope_theta"]) for kind in ("global", "local")}
-    origin, states = graph.constant([0]), []
+    origin = graph.constant([0])
     x = graph.norm("tokens", "embeddings.norm")
     for number in range(layers):
         name = f"layers.{number}"
         kind = "local" if number % graph.config["global_attn_every_n_layers"] else "global"
-        states.append(graph.norm(x, f"{name}.attn_norm") if number else x)
-        query, key, value = graph.linear(states[-1], f"{name}.attn.Wqkv", 3)
+        normed = graph.norm(x, f"{name}.attn_norm") if number else x
+        query, key, value = graph.linear(normed, f"{name}.attn.Wqkv", 3)
         query, key = (
             graph.op("RotaryEmbedding", part, origin, *rotations[kind], domain=_RUNTIME)
             for part in (query, key)
@@ -88,7 +86,6 @@ def build_graph(folder: Path) -> bytes:
         x = graph.op("Add", x, *graph.linear(gated, f"{name}.mlp.Wo"))
     output, width = graph.norm(x, "final_norm"), graph.config["hidden_size"]
     shapes = {"tokens": [1, "n", width], "band": [1, 1, "n", "n"], output: [1, 1, width]}
-    shapes[states[_SKETCHED_LAYER]] = [1, "n", width]
     ends = [helper.make_tensor_value_info(k, TensorProto.FLOAT, v) for k, v in shapes.items()]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "embedder", ends[:2], ends[2:], graph.constants),

@@ -16,7 +16,6 @@ import numpy as np
 
 from pi_memory._embedding.base import Identity, Matrix, Vector
 from pi_memory._embedding.download import DIM, MODEL, model_missing
-from pi_memory._embedding.reading import Reading, map_future
 from pi_memory._embedding.runtime import runtime_problem
 from pi_memory._embedding.worker import WorkerReply, WorkerRequest
 from pi_memory._errors import PiMemoryError, describe
@@ -38,13 +37,13 @@ _STOPPED = (
 class _SentText(NamedTuple):
     """A text that the worker has been sent and has not answered yet."""
 
-    future: Future[Reading]
+    future: Future[Vector]
     sent_at: float
     size: int
 
 
 class LocalEmbedder:
-    """An `Embedder` and `Sketcher` that runs the local model in a worker process, which it owns.
+    """An `Embedder` that runs the local model in a worker process, which it owns.
 
     A worker that dies or hangs is replaced. After a failure to load, the next try comes five minutes later,
     or as soon as a missing model has arrived.
@@ -77,16 +76,10 @@ class LocalEmbedder:
             return self.ready
 
     def submit(self, text: str) -> Future[Vector]:
-        return map_future(self.read_prompt(text), lambda reading: reading.vector)
-
-    def embed(self, texts: Sequence[str]) -> Matrix:
-        return np.array([self._read(text).vector for text in texts], np.float32).reshape(len(texts), DIM)
-
-    def read_prompt(self, text: str) -> Future[Reading]:
         return self._send(text, backlog=False)
 
-    def read_backlog(self, texts: Sequence[str]) -> list[Reading]:
-        return [self._read(text) for text in texts]
+    def embed(self, texts: Sequence[str]) -> Matrix:
+        return np.array([self._read(text) for text in texts], np.float32).reshape(len(texts), DIM)
 
     def close(self) -> None:
         with self._changed:
@@ -94,7 +87,7 @@ class LocalEmbedder:
             self._kill()
             self._changed.wait_for(lambda: not self._supervised)
 
-    def _read(self, text: str) -> Reading:
+    def _read(self, text: str) -> Vector:
         """Read one stored text, waiting for the worker to load if need be."""
         for _ in range(2):  # a worker that was killed is started again
             if not self.wait():
@@ -107,9 +100,9 @@ class LocalEmbedder:
                     self._changed.wait_for(lambda: not self._waiting, _HUNG_SECONDS)
         raise PiMemoryError(self.problem or _STOPPED)
 
-    def _send(self, text: str, backlog: bool) -> Future[Reading]:
+    def _send(self, text: str, backlog: bool) -> Future[Vector]:
         """Write a text to the worker. The future fails at once if the worker is not ready or is too busy."""
-        future: Future[Reading] = Future()
+        future: Future[Vector] = Future()
         future.set_running_or_notify_cancel()
         request = WorkerRequest(
             next(self._numbers), text[:_MAX_CHARS].encode(errors="replace").decode(), backlog
@@ -176,8 +169,8 @@ class LocalEmbedder:
                         if reply.kind == "ready":
                             self.ready, self.problem = True, None
                         elif reply.kind == "read":
-                            reading = Reading.unpack(reply.reading, DIM)
-                            self._waiting.pop(reply.number).future.set_result(reading)
+                            vector = np.frombuffer(reply.vector, np.float32)
+                            self._waiting.pop(reply.number).future.set_result(vector)
                         self._changed.notify_all()
             finally:
                 with self._changed:

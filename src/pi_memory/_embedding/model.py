@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pi_memory._embedding.base import Vector
 from pi_memory._embedding.bpe import Tokenizer
-from pi_memory._embedding.reading import SKETCH, Reading
 from pi_memory._embedding.runtime import import_runtime
 from pi_memory._embedding.weights import WeightsFile
 
@@ -32,8 +32,8 @@ class Model:
         options.enable_mem_pattern = False
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
-    def read(self, text: str) -> Reading:
-        """The vector and the token sketches of the first MAX_TOKENS tokens of `text`."""
+    def embed(self, text: str) -> Vector:
+        """The vector of the first MAX_TOKENS tokens of `text`."""
         body = islice(self._tokenizer.encode(text), MAX_TOKENS - 2)
         ids = [self._config["cls_token_id"], *body, self._config["sep_token_id"]]
         places = np.arange(len(ids))
@@ -42,7 +42,5 @@ class Model:
             "tokens": self._weights.rows("embeddings.tok_embeddings.weight", ids)[None],
             "band": (apart * np.float32(-1e9))[None, None],
         }
-        whole, states = self._session.run(None, inputs)
-        sketches = np.zeros(len(ids), SKETCH)
-        sketches["id"], sketches["signs"] = ids, np.packbits(states[0] > 0, axis=1).view("<u8")
-        return Reading(whole[0, 0] / np.linalg.norm(whole), sketches[1:-1].tobytes())
+        [output] = self._session.run(None, inputs)
+        return np.asarray(output[0, 0] / np.linalg.norm(output), np.float32)

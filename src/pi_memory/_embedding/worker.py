@@ -21,11 +21,11 @@ class WorkerRequest(msgspec.Struct):
 
 
 class WorkerReply(msgspec.Struct):
-    """One line from the worker: a change of its state, or the reading for the request `number`."""
+    """One line from the worker: a change of its state, or the vector for the request `number`."""
 
     kind: Literal["prepared", "ready", "failed", "read"]
     number: int = 0
-    reading: bytes = b""
+    vector: bytes = b""
     problem: str = ""
 
 
@@ -54,9 +54,9 @@ def main() -> None:
         try:
             while True:
                 request = requests.get()
-                reading = model.read(request.text).pack()
+                vector = model.embed(request.text).tobytes()
                 with sending:
-                    send(WorkerReply("read", request.number, reading))
+                    send(WorkerReply("read", request.number, vector))
         finally:
             os._exit(1)
 
@@ -70,7 +70,7 @@ def main() -> None:
             send(WorkerReply("prepared"))  # the parent starts a fresh worker, which needs less memory
             os._exit(0)
         model = Model(download.model_folder(), download.graph_path())
-        model.read("warm")
+        model.embed("warm")
     except Exception as error:
         known = error if isinstance(error, PiMemoryError) else download.damaged_model_error(error)
         send(WorkerReply("failed", problem=describe(known)))

@@ -256,8 +256,13 @@ class Store:
         self._cached_reads = threading.local()
 
     @contextmanager
-    def cached_reads(self) -> Iterator[None]:
-        """For a request that only reads: this thread looks at each scope's files once."""
+    def cached_reads(self, *, afresh: bool = False) -> Iterator[None]:
+        """For a request that only reads: this thread looks at each scope's files once.
+
+        Inside another such block that look still counts, unless this one starts `afresh`.
+        """
+        if afresh:
+            self._forget_cached_reads()
         if hasattr(self._cached_reads, "checked"):
             yield
             return
@@ -303,6 +308,11 @@ class Store:
             - len(self._withheld_in(scope).ids)
             for scope in scopes
         )
+
+    def has_entries(self, scope: str) -> bool:
+        """Whether a scope has any entry that is not ticked off."""
+        summaries = self._read(scope, lambda scope_files: scope_files.summaries)
+        return any(summary.open_entries for summary in summaries.values())
 
     def count_open(self, scope: str) -> Counter[Section]:
         """How many entries that are not ticked off each section has."""

@@ -1,229 +1,137 @@
-"""Every scope's table, and the work of giving each chunk its vector."""
+"""Bring indexes up to date and give each entry its vectors: in a turn, or in the background."""
 
 import threading
-import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from pi_memory._embedding.base import Embedder
-from pi_memory._embedding.reading import Reading, read_backlog, read_prompt
-from pi_memory._entries.store import Store
+from pi_memory._embedding.base import Embedder, Identity, Vector
 from pi_memory._errors import PiMemoryError
+from pi_memory._recall.baseline import known_centre, measure_centre
+from pi_memory._recall.index_file import BUSY_SECONDS, again_if_replaced, count_pending
 from pi_memory._recall.query import result_by
-from pi_memory._recall.table import EMBEDDED, PENDING, UNSOUGHT, Table
-from pi_memory._recall.vectors import Stats, VectorFile, stored_stats
-from pi_memory._safety.secrets import mask
-from pi_memory._workspace.folder import Folder
+from pi_memory._recall.scope_index import ScopeIndex, centre_for
+from pi_memory._recall.scopes import ScopeIndexes
+from pi_memory._workspace import files
 from pi_memory._workspace.jobs import Jobs
-from pi_memory._workspace.settings import Settings
 
 _JOB = "Indexing new entries"
 _BATCH = 32
-_PAGE = 2000
-"""So many vectors pass to or from the file at once."""
-_HANDFUL = 8
-_FRESH_BYTES = 1500
-"""A request embeds missing chunks itself while they are a handful, and no more text than this."""
+_HANDFUL, _HANDFUL_BYTES = 12, 1500
+"""A turn embeds the missing texts itself while they are no more, and no longer, than this."""
+_TURN_PATIENCE = 0.05
 
 
-class Tables:
-    def __init__(
-        self, folder: Folder, store: Store, embedder: Embedder, settings: Settings, jobs: Jobs
-    ) -> None:
-        self.generation = stored_stats(folder.index, count=False).generation
-        self._store, self._embedder, self._settings = store, embedder, settings
-        self._jobs = jobs
-        self._file = VectorFile(folder)
-        self._tables: dict[str, Table] = {}
-        self._unsaved: dict[tuple[Table, int], None] = {}
-        self._lock = threading.Lock()
-        self._embedding = threading.Lock()
-        self._first: list[str] | None = None
-        """The scopes to begin with, while a further pass over the backlog is wanted."""
+class Backlog:
+    """It owns one background thread, which ends when nothing is left to do."""
+
+    def __init__(self, indexes: ScopeIndexes, embedder: Embedder, jobs: Jobs) -> None:
+        self._indexes, self._embedder, self._jobs = indexes, embedder, jobs
+        self._centres: dict[Identity, Vector] = {}
+        self._lock, self._embedding = threading.Lock(), threading.Lock()
+        self._wanted: dict[str, None] = {}
+        """The scopes that wait for the thread, which serves the last one first."""
         self._thread: threading.Thread | None = None
         self._closed = threading.Event()
 
-    def get(self, scope: str) -> Table:
-        """A scope's table, as its files are now."""
-        with self._lock:
-            if scope not in self._tables or self._tables[scope].wasteful:
-                self._tables[scope] = Table(self._settings.chunk_max_chars)
-            table = self._tables[scope]
-        with table.lock:
-            if table.update(self._store.files(scope)):
-                self._advance()
-        return table
-
-    def load(self, table: Table, deadline: float | None = None) -> None:
-        """Take from the file the vectors that the table has not looked for yet."""
-        if not (identity := self._embedder.identity).dim:
-            return
-        with table.lock:
-            table.expect(identity)
-            rows = table.where(UNSOUGHT)
-        for start in range(0, len(rows), _PAGE):
-            if deadline is not None and time.monotonic() >= deadline:
-                return
-            self._seek(table, rows[start : start + _PAGE], 5.0 if deadline is None else 0.05)
-
-    def catch_up(self, scopes: Sequence[str], tables: Sequence[Table], deadline: float | None) -> None:
-        """Within a request: embed a few new chunks at once, and leave more to the background."""
-        for table in tables:
-            self.load(table, deadline)
-        missing = [(table, table.where(UNSOUGHT, PENDING)) for table in tables]
-        if not (count := sum(len(rows) for _, rows in missing)):
-            return
-        fresh = [(table, row) for table, rows in missing for row in rows] if count <= _HANDFUL else []
-        if sum(len(table.texts[row].encode()) for table, row in fresh) <= _FRESH_BYTES:
-            futures = [read_prompt(self._embedder, mask(table.texts[row])) for table, row in fresh]
-            for (table, row), future in zip(fresh, futures, strict=True):
-                if reading := result_by(future, deadline):
-                    self._fill(table, [row], [reading])
-        self.wake(scopes, self._settings.reindex_debounce_ms / 1000)
+    def embed_handful(self, index: ScopeIndex, deadline: float | None) -> bool:
+        """Within a turn: embed a few new entries at once. Returns whether nothing is left."""
+        identity, waiting = self._embedder.identity, index.unembedded(_HANDFUL + 1)
+        texts = [text for each in waiting for text in each.texts]
+        if len(texts) > _HANDFUL or sum(len(text.encode()) for text in texts) > _HANDFUL_BYTES:
+            return False
+        with suppress(files.Busy):
+            if centre_for(identity, index.meta()) is None:
+                if (centre := self._centres.get(identity, known_centre(identity))) is None:
+                    return False
+                index.use_embedder(identity, centre, _TURN_PATIENCE)
+            futures = [[self._embedder.submit(text) for text in each.texts] for each in waiting]
+            results = [[result_by(future, deadline) for future in own] for own in futures]
+            pairs = zip(waiting, results, strict=True)
+            if done := [(each, np.array(own)) for each, own in pairs if all(v is not None for v in own)]:
+                index.put_vectors(identity, done, _TURN_PATIENCE)
+            return len(done) == len(waiting)
+        return False
 
     def wake(self, scopes: Sequence[str], delay: float = 0) -> None:
-        """Have the backlog embedded in the background, these scopes first."""
+        """Have these scopes indexed and embedded in the background, before those asked for earlier."""
         with self._lock:
-            self._first = list(scopes)
+            for scope in scopes:
+                self._wanted.pop(scope, None)
+                self._wanted[scope] = None
             if not self._thread and not self._closed.is_set():
                 self._thread = threading.Thread(target=self._work, args=[delay], name="backlog", daemon=True)
                 self._thread.start()
 
-    def complete(self, scopes: Sequence[str] | None, progress: Callable[[int, int], None] | None) -> int:
+    @again_if_replaced
+    def complete(self, scopes: Sequence[str], progress: Callable[[int, int], None] | None) -> int:
+        """Block until every entry of these scopes has its vectors. Returns how many entries there are."""
         self._embedder.start()
-        tables = [self.get(scope) for scope in (self._store.scopes() if scopes is None else scopes)]
-        self._prepare(tables, thorough=scopes is None)
-        done, total = 0, sum(len(table.where(UNSOUGHT, PENDING)) for table in tables)
-        for table in tables:
-            while self._embed_batch(table):
-                done = max(done, total - sum(len(t.where(UNSOUGHT, PENDING)) for t in tables))
+        total, done, entries = (
+            sum(self._follow(index) for s in scopes for index in self._indexes.of([s])),
+            0,
+            0,
+        )
+        self._require_embedder()
+        for index in (index for scope in scopes for index in self._indexes.of([scope])):
+            self._follow(index)
+            while not self._closed.is_set() and (chunks := self._embed_batch(index)):
                 if progress:
-                    progress(done, total)
+                    progress(done := min(done + chunks, total), total)
+            entries += index.meta().entries
         if self._closed.is_set():
             raise PiMemoryError("Indexing was stopped before it had finished. Run `pi-memory reindex`.")
-        self._mirror(tables, prune=scopes is None)
-        return sum(table.count for table in tables)
-
-    def stats(self) -> Stats:
-        for scope in self._store.scopes():
-            self.load(self.get(scope))
-        return self._stats()
-
-    def purge(self) -> None:
-        self._file.keep_only(self._live_keys)
+        return entries
 
     def close(self) -> None:
+        """Have the background work stop after its present batch."""
         self._closed.set()
-        self._save()
 
     def _work(self, delay: float) -> None:
+        self._closed.wait(delay)
+        unembedded: list[ScopeIndex] = []
         while True:
-            self._closed.wait(delay)
             with self._lock:
-                first, self._first = self._first, None
-                if first is None or self._closed.is_set():
+                wanted, self._wanted = list(self._wanted), {}
+                if not (wanted or unembedded) or self._closed.is_set():
                     self._thread = None
                     return
             try:
-                self._pass(first)
-                self._jobs.record_success(_JOB)
+                for scope in wanted:  # words first, which take little time and need no model
+                    for index in self._indexes.of([scope]):
+                        again_if_replaced(self._follow)(index)
+                        index.load_signs()
+                        unembedded = [*(other for other in unembedded if other is not index), index]
+                if unembedded and not again_if_replaced(self._embed_batch)(unembedded[-1]):
+                    unembedded.pop()
+                    self._jobs.record_success(_JOB)
             except Exception as error:  # the next request that misses a vector tries again
+                unembedded = []
                 if not (self._closed.is_set() or self._embedder.problem):  # which every turn reports
                     self._jobs.record_failure(_JOB, "", error)
 
-    def _pass(self, first: Sequence[str]) -> None:
-        """Embed scope after scope, and give way when another is asked for."""
-        self._save()
-        for scope in dict.fromkeys([*first, *self._store.scopes()]):
-            self._prepare([table := self.get(scope)])
-            while self._embed_batch(table):
-                if self._first not in (None, first):
-                    return
+    def _follow(self, index: ScopeIndex) -> int:
+        """Bring an index's words up to date. Returns how many of its chunks wait for a vector."""
+        index.follower.catch_up(stop=self._closed)
+        with index.file.reading() as database:
+            return count_pending(database)
 
-    def _prepare(self, tables: Sequence[Table], thorough: bool = False) -> None:
-        """Load what is stored, with the embedder's identity known and the file its own."""
-        for table in tables:
-            self.load(table)
+    def _require_embedder(self) -> None:
         if not self._embedder.wait():
             raise PiMemoryError(self._embedder.problem or "The embedder has stopped. Try again.")
-        if not self._embedder.identity.dim:
-            self._embedder.embed(["memory"])
-        if thorough or any(table.count for table in tables):
-            self._file.claim(self._embedder.identity, thorough=thorough)
-        for table in tables:
-            self.load(table)
 
-    def _embed_batch(self, table: Table) -> bool:
+    def _embed_batch(self, index: ScopeIndex) -> int:
+        """Embed the newest entries that wait. Returns how many chunks they have: 0 when none waits."""
+        self._require_embedder()
         with self._embedding:
-            rows = table.where(UNSOUGHT, PENDING)[-_BATCH:]
-            if not rows or self._closed.is_set():
-                return False
-            # Another process may have done some meanwhile.
-            if rows := self._seek(table, rows, 5.0):
-                self._fill(
-                    table, rows, read_backlog(self._embedder, [mask(table.texts[row]) for row in rows])
-                )
-                self._save()
-            return True
-
-    def _seek(self, table: Table, rows: list[int], patience: float) -> list[int]:
-        """Fill rows from the file, and return those that it lacks."""
-        identity, keys = self._embedder.identity, table.keys(rows)
-        if (stored := self._file.read(identity, keys, patience)) is None:
-            return rows
-        found = {row: stored[key] for row, key in zip(rows, keys, strict=True) if key in stored}
-        with table.lock:
-            table.expect(identity)
-            table.fill(list(found), list(found.values()))
-            table.mark(rows, PENDING)
-            return [row for row in rows if table.state[row] == PENDING]
-
-    def _fill(self, table: Table, rows: list[int], readings: Sequence[Reading]) -> None:
-        with table.lock:
-            table.expect(self._embedder.identity)
-            table.fill(rows, readings)
-        with self._lock:
-            self._unsaved.update(dict.fromkeys((table, row) for row in rows))
-        self._advance()
-
-    def _save(self) -> None:
-        with self._lock:
-            unsaved, self._unsaved = self._unsaved, {}
-        if unsaved:
-            self._file.claim(self._embedder.identity)
-            self._write(list(unsaved))
-
-    def _write(self, places: Sequence[tuple[Table, int]]) -> None:
-        readings = {
-            table.keys([row])[0]: Reading(table.vectors[row], table.sketches[row])
-            for table, row in places
-            if table.state[row] == EMBEDDED
-        }
-        self._file.write(self._stats(), readings)
-
-    def _mirror(self, tables: Sequence[Table], prune: bool) -> None:
-        """Write what the file lacks, as it does once it was deleted or rebuilt."""
-        stored, places = self._file.keys(), []
-        for table in tables:
-            rows = table.where(EMBEDDED)
-            places += [(table, r) for r, key in zip(rows, table.keys(rows), strict=True) if key not in stored]
-        for start in range(0, len(places) + 1, _PAGE):
-            self._write(places[start : start + _PAGE])
-        if prune:
-            with self._jobs.attempt("Pruning the index"):
-                self.purge()
-
-    def _live_keys(self) -> set[bytes]:
-        tables = map(self.get, self._store.scopes())
-        return {key for table in tables for key in table.keys(table.where(UNSOUGHT, PENDING, EMBEDDED))}
-
-    def _stats(self) -> Stats:
-        states = [table.state for table in list(self._tables.values())]
-        chunks = sum(int(np.count_nonzero(state)) for state in states)
-        embedded = sum(int(np.count_nonzero(state == EMBEDDED)) for state in states)
-        return Stats(self.generation, chunks, chunks - embedded, self._embedder.identity)
-
-    def _advance(self) -> None:
-        with self._lock:
-            self.generation += 1
+            if centre_for(identity := self._embedder.identity, index.meta()) is None:
+                if identity not in self._centres:
+                    self._centres[identity] = measure_centre(self._embedder)
+                index.use_embedder(identity, self._centres[identity], BUSY_SECONDS)
+            if waiting := index.unembedded(_BATCH):
+                vectors = self._embedder.embed([text for each in waiting for text in each.texts])
+                ends = np.cumsum([len(each.texts) for each in waiting])
+                embedded = list(zip(waiting, np.split(vectors, ends[:-1]), strict=True))
+                index.put_vectors(identity, embedded, BUSY_SECONDS)
+            return sum(each.chunks for each in waiting)

@@ -1,6 +1,5 @@
 """Cut an entry into the chunks that are indexed."""
 
-import hashlib
 import re
 
 from pi_memory._safety.secrets import mask
@@ -22,8 +21,3 @@ def chunks(text: str, limit: int) -> list[str]:
         pieces.append(text[start:end])
         start = end
     return [piece.strip() for piece in (*pieces, text[start:]) if piece.strip()] or [""]
-
-
-def key_of(chunk: str) -> bytes:
-    """What a chunk's vector is filed under, so that the index holds no text."""
-    return hashlib.blake2b(chunk.encode(errors="replace"), digest_size=12).digest()

@@ -2,15 +2,17 @@
 
 import re
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from pi_memory._embedding.base import Embedder, Vector
-from pi_memory._embedding.reading import Reading, read_prompt
 from pi_memory._recall.gist import gist
-from pi_memory._recall.tokens import tokens
+from pi_memory._recall.tokens import CJK, tokens
 from pi_memory._safety.secrets import mask
+
+if TYPE_CHECKING:  # it imports NumPy
+    from pi_memory._embedding.base import Embedder, Vector
 
 T = TypeVar("T")
 _READ_CHARS = 64_000
@@ -31,14 +33,30 @@ _BACK_REFERENCE = re.compile(
     r"|^(?:and|what about|how about|why)\b|[它这那也再还呢]"
 )
 _TERSE_CHARS, _TERSE_TERMS = 60, 3
+_QUESTION_CHARS = 100
+_TODOS = re.compile(
+    r"\bto-?dos\b|\b(?:my|our|the) to[- ]?do list\b|^to-?do(?: list)?\W*$|"
+    r"\b(?:left|remains|still have) to do\b|\b(?:open|pending|outstanding|remaining) (?:tasks|items|to-?do)\b"
+    r"|待办|待辦|还有(?:什么|哪些|啥)\w{0,3}(?:没做|要做)"
+    r"|(?:我的|哪些|什么) ?todo"
+)
+_NOT_ASKING = re.compile(
+    r"^\W*(?:please )?(?:add|build|create|delete|fix|implement|make|put|remove|rename|write)\b"
+    r"|\bto-?dos? (?:table|api|app|component|endpoint|page)\b"
+    r"|[加写删][^，。]{0,8}待办|待办(?:事项|列表)?(?:页面|应用|功能|组件|接口)"
+)
+"""A prompt that changes the todos, or is about a program that keeps some."""
+_WORD = re.compile(rf"[^\W{CJK}]+(?:[-./][^\W{CJK}]+)*")
 
 
 class Query:
-    def __init__(self, prompt: str, embedder: Embedder | None) -> None:
+    """A prompt with its secrets masked. Given an embedder that is ready, its embedding starts at once."""
+
+    def __init__(self, prompt: str, embedder: "Embedder | None") -> None:
         self.text = _masked(prompt).strip()
         self.gist = gist(self.text)
         self._embedder = embedder
-        self._future: Future[Reading] | None = None
+        self._future: Future[Vector] | None = None
         self._submit()
 
     @cached_property
@@ -60,24 +78,35 @@ class Query:
         short = len(self.text) <= _TERSE_CHARS and len(self.terms) <= _TERSE_TERMS
         return short and bool(_BACK_REFERENCE.search(self.text.casefold()))
 
-    def vector(self, deadline: float | None) -> Vector | None:
-        reading = self.reading(deadline)
-        return reading.vector if reading else None
+    @property
+    def asks_for_todos(self) -> bool:
+        """It asks what is still to be done, as "what are my todos" and "我还有什么待办" do."""
+        text = self.text.casefold()
+        return len(text) <= _QUESTION_CHARS and bool(_TODOS.search(text)) and not _NOT_ASKING.search(text)
 
-    def reading(self, deadline: float | None) -> Reading | None:
+    def spell(self, terms: Iterable[str]) -> tuple[str, ...]:
+        """Terms as the prompt's own words: "migrations" for the stem "migrat"."""
+        return tuple(dict.fromkeys(self._words.get(term, term) for term in terms))
+
+    @cached_property
+    def _words(self) -> dict[str, str]:
+        words = _WORD.findall(self.gist)
+        return {term: word for word in words for term in tokens(word)}
+
+    def vector(self, deadline: float | None) -> "Vector | None":
         """None when the embedder is not ready, fails, or has no answer by `deadline` (`time.monotonic`)."""
         future = self._future or self._submit()
-        _ = self.gist_terms, self.terms  # found while the embedder works, not after
+        _ = self._words  # found while the embedder works, not after
         return result_by(future, deadline) if future else None
 
     @property
-    def known(self) -> Reading | None:
-        """The reading, if it can be had at no cost."""
+    def known(self) -> "Vector | None":
+        """The vector, if it can be had at no cost."""
         return result_by(self._future, 0) if self._future else None
 
-    def _submit(self) -> Future[Reading] | None:
+    def _submit(self) -> "Future[Vector] | None":
         if self.gist and self._embedder and self._embedder.ready:
-            self._future = read_prompt(self._embedder, self.gist)
+            self._future = self._embedder.submit(self.gist)
         return self._future
 
 

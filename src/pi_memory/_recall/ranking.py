@@ -1,34 +1,51 @@
-"""From scored chunks to the entries that a prompt gets: the threshold, variety, and top-k."""
+"""From scored entries to those that a prompt gets: the threshold, one place for one fact, and top-k."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from pi_memory._entries.model import Entry
-from pi_memory._recall.tokens import tokens
+from pi_memory._recall.tokens import is_cjk, tokens
+
+if TYPE_CHECKING:
+    from pi_memory._embedding.base import Vector
 
 BELOW_THRESHOLD, PAST_TOP_K, TOO_ALIKE = "below the threshold", "past top-k", "too like another hit"
 MISSES = 5
-_VARIED = 20
-"""Later places go by relevance alone."""
-_ALIKE = 0.7
-"""Entries that share less of their terms do not count against each other."""
+_COMPARED = 20
+"""An entry is compared with at most so many of those before it."""
+_COMPARED_CHARS = 600
+_MOST_NEW_WORDS = 3
+_GIVES_WAY = 0.2
+"""An entry that is up to this much less alike than a rewording must be only gives way to other facts."""
+_NUMBER = re.compile(r"\d+")
+_NEGATION = re.compile(r"\b(?:not|no|never|cannot|without)\b|n['’]t\b|[不没别禁无]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Hit:
+    """An entry that was weighed for a prompt, and what spoke for it."""
+
     entry: Entry
     relevance: float
     semantic: float
-    """Cosine of prompt and entry; 0 where either has no vector."""
+    """The nearness in meaning; 0 where either has no vector."""
     lexical: float
-    """BM25, squeezed into 0 to 1."""
+    """The strength of the words that they share, from 0 to 1."""
     reason: str = ""
     """What kept it out, if anything did."""
+    cue: str = ""
+    """The cue that is nearest to the prompt, if it is nearer than the entry's text."""
+    words: tuple[str, ...] = ()
+    """The prompt's words that the entry or its cues have too, the most telling first."""
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """The entries that a prompt gets, best first, and a few that it nearly got."""
+
     hits: tuple[Hit, ...] = ()
     misses: tuple[Hit, ...] = ()
     semantic: bool = False
@@ -45,45 +62,83 @@ class Ranking:
 
 
 class Limits(NamedTuple):
+    """How many entries a prompt may get, and which."""
+
     top_k: int
     threshold: float
-    mmr_lambda: float
-    least_lexical: float = 0
+    rewording: float
+    """Entries that are at least this alike may be rewordings of one fact. With 1, none are."""
 
 
-def choose(candidates: Sequence[Hit], limits: Limits, semantic: bool) -> Ranking:
-    """`candidates` are distinct entries, the most relevant first."""
-    passed = [
-        hit for hit in candidates if hit.relevance >= limits.threshold and hit.lexical >= limits.least_lexical
-    ]
-    hits = _varied(passed, limits)
-    taken, misses = set(map(id, hits)), list[Hit]()
-    places = {id(hit): place for place, hit in enumerate(passed)}
-    for hit in candidates:
-        if id(hit) not in taken and len(misses) < MISSES and hit.relevance >= 0.01:
-            place = places.get(id(hit))
-            reason = BELOW_THRESHOLD if place is None else TOO_ALIKE if place < len(hits) else PAST_TOP_K
-            misses.append(replace(hit, reason=reason))
-    return Ranking(tuple(hits), tuple(misses), semantic)
+@dataclass
+class Contender:
+    """A hit, with what is needed to tell whether it only rewords another."""
+
+    hit: Hit
+    matched: frozenset[str]
+    """The prompt's terms that it has."""
+    vector: "Vector | None"
+    triggers: Sequence[str]
+
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        """Those of its text, without its cues."""
+        return frozenset(tokens(self.hit.entry.full_text[:_COMPARED_CHARS]))
+
+    @cached_property
+    def numbers(self) -> frozenset[str]:
+        """Two facts that read alike often differ only in one of these."""
+        return frozenset(_NUMBER.findall(self.hit.entry.full_text))
+
+    def likeness(self, earlier: "Contender") -> float:
+        """How alike the two are in meaning or in words, if this one adds little to the other; else 0.
+
+        Similarity alone cannot tell a rewording from a sibling fact. So it must bring no other number, no
+        further word of the prompt, and few words at all.
+        """
+        near = 0 if self.vector is None or earlier.vector is None else float(self.vector @ earlier.vector)
+        if not self.numbers <= earlier.numbers or (new := self.terms - earlier.terms) & self.matched:
+            return 0
+        if sum(0.5 if is_cjk(term) else 1 for term in new) > _MOST_NEW_WORDS:
+            return 0
+        return max(near, overlap(self.terms, earlier.terms))
+
+    def may_correct(self, earlier: "Contender") -> bool:
+        """Whether the two differ by a "not" or by one swapped word, so that the model should see both."""
+        swaps_one_word = len(self.terms - earlier.terms) == len(earlier.terms - self.terms) == 1
+        negated = {bool(_NEGATION.search(each.hit.entry.full_text)) for each in (self, earlier)}
+        return swaps_one_word or len(negated) > 1
+
+
+def choose(contenders: Sequence[Contender], limits: Limits, semantic: bool) -> Ranking:
+    """`contenders` are distinct entries, the best first."""
+    taken: list[Contender] = []
+    behind: list[Contender] = []
+    reasons: dict[int, str] = {}
+    for each in contenders:
+        if each.hit.relevance < limits.threshold:
+            reasons[id(each)] = BELOW_THRESHOLD
+        elif len(taken) >= limits.top_k:
+            reasons[id(each)] = PAST_TOP_K
+        elif alike := _alike(each, taken[:_COMPARED], limits.rewording):
+            reasons[id(each)] = TOO_ALIKE
+            is_rewording = any(n >= limits.rewording and not each.may_correct(other) for other, n in alike)
+            if not (is_rewording and limits.threshold):  # a search shows rewordings too
+                behind.append(each)
+        else:
+            taken.append(each)
+    hits = [*taken, *behind][: limits.top_k]
+    chosen = set(map(id, hits))
+    missed = [each for each in contenders if id(each) not in chosen and each.hit.relevance >= 0.01]
+    misses = (replace(each.hit, reason=reasons[id(each)]) for each in missed[:MISSES])
+    return Ranking(tuple(each.hit for each in hits), tuple(misses), semantic)
 
 
 def overlap(a: frozenset[str], b: frozenset[str]) -> float:
+    """The share of their terms that two texts have in common."""
     return 2 * len(a & b) / (len(a) + len(b) or 1)
 
 
-def _varied(passed: list[Hit], limits: Limits) -> list[Hit]:
-    """Maximal marginal relevance."""
-    head = passed[: min(limits.top_k + MISSES, _VARIED)]
-    terms = [frozenset(tokens(hit.entry.text[:600])) for hit in head] if len(head) > 2 else []
-    if not terms:
-        return passed[: limits.top_k]
-    likeness = dict.fromkeys(range(len(head)), 0.0)
-    weight, top = limits.mmr_lambda, head[0].relevance or 1
-    chosen: list[Hit] = []
-    while likeness and len(chosen) < limits.top_k:
-        pick = max(likeness, key=lambda i: weight * head[i].relevance / top - (1 - weight) * likeness[i])
-        del likeness[pick]
-        chosen.append(head[pick])
-        for i, worst in likeness.items():
-            likeness[i] = max(worst, (overlap(terms[i], terms[pick]) - _ALIKE) / (1 - _ALIKE))
-    return chosen + passed[len(head) : limits.top_k]
+def _alike(each: Contender, earlier: Sequence[Contender], rewording: float) -> list[tuple[Contender, float]]:
+    pairs = ((other, each.likeness(other)) for other in earlier if rewording < 1)
+    return [(other, likeness) for other, likeness in pairs if likeness > max(rewording - _GIVES_WAY, 0)]

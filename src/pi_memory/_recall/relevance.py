@@ -1,131 +1,139 @@
-"""Relevance: the signals for a prompt and a chunk, weighed into one figure from 0 to 1."""
+"""The ranker: how well an entry fits a prompt, from its meaning, its cues and its words.
+
+    score = meaning + words / 2 - length
+
+An entry is recalled when the tanh of its score reaches the threshold. docs/recall.md explains each part.
+"""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pi_memory._embedding.base import Identity
-from pi_memory._embedding.reading import Reading
-from pi_memory._recall import signals
-from pi_memory._recall.fitted import SIZES, Fitted, Scale
-from pi_memory._recall.pool import Pool, Scores, best
+from pi_memory._embedding.base import Identity, Vector
+from pi_memory._recall.baseline import local_baseline
 from pi_memory._recall.query import Query
-from pi_memory._recall.table import Rows
 from pi_memory._recall.tokens import is_cjk
+from pi_memory._recall.vectors import EntryVectors, unpack
 
+_WORDS_WEIGHT = 0.5
+_TELLING_TERMS = 3.75
+"""So many rare terms shared with a prompt of the usual length make the words three quarters sure."""
+_USUAL_BYTES, _PER_DOUBLING = 32, 0.06
+"""A longer prompt is nearer to every entry, so each doubling of its length costs this much."""
+_WITHOUT_CUES, _PROJECT_WORK, _MOST_ALLOWED = 0.22, 0.8, 0.25
+"""Without cues an entry is less near to the prompts that need it: see `allowance_without_cues`."""
+_NEAR_THE_BEST, _CROWD, _LEAD = 0.15, 10, 0.03
+_WITHOUT_CUES_OTHER_MODEL = 0.1
+_WORDS_ALONE, _SHARE_WEIGHT = 1.8, 0.3
+"""Without vectors the words count this much more, and so does their share of the prompt."""
 _OUTSIDE_GIST, _CJK_PAIR = 0.3, 0.7
 """Weights of a term that only the bulk of a long paste has, and of a pair that may straddle two words."""
-_LONG_PROMPT = 12
-"""Past this many rare terms, a prompt shares some with an entry by chance."""
-_ENTRY_RADIUS = 0.52
-"""How far an entry's vector usually lies from the mean."""
-_UNRELATED = {"words-v1": 0.0, "text-embedding-3": 0.15, "nomic-embed": 0.45, "": 0.7}
-"""The cosine of unrelated texts, by model, for a store that is too small to show it."""
-_OUTSHONE = 2
-"""A chunk whose log-odds trail the best one's by more than this loses up to as much again."""
-_CROWD_PLACE, _CROWD_ODDS = 9, -2.5
-"""Where the chunk in this place has better log-odds than these, the ones before it count for less."""
+_LEAST_ENTRIES = 50
+"""A smaller store tells nothing of which terms are rare, and counts as one of this size."""
+_LONG_ENTRY_TERMS = 100
+"""An entry with more terms than this shares some with a prompt by chance."""
 
 
 class Words(NamedTuple):
-    """For every row of a pool."""
+    """What an entry's terms share with a prompt."""
 
-    strength: Scores
-    """BM25, squeezed into 0 to 1."""
-    share: Scores
-    """How much of the prompt it has."""
-
-
-class Evidence(NamedTuple):
-    scale: str
-    rows: Rows
-    signals: dict[str, Scores]
+    strength: float
+    """From 0 to 1."""
+    share: float
+    """How much of the prompt's weight it has."""
+    terms: frozenset[str]
 
 
-class Scored(NamedTuple):
-    rows: Rows
-    relevance: NDArray[np.float64]
-    semantic: Scores
-    lexical: Scores
+class Meaning(NamedTuple):
+    """How near an entry's vectors are to a prompt's."""
+
+    cosine: float
+    """To its text. With cues, the mean of three: to its text, to its nearest cue and to its mean cue."""
+    has_cues: bool
+    deciding_cue: int | None
+    """The place of its nearest cue, if that is nearer than its text."""
+    first_chunk: Vector
 
 
-def match_words(pool: Pool, query: Query, fitted: Fitted) -> Words:
-    weights = {
-        term: fitted.common.get(term, 1.0)
-        * (1.0 if term in query.gist_terms else _OUTSIDE_GIST)
-        * (_CJK_PAIR if is_cjk(term) else 1.0)
-        for term in query.terms
-    }
-    scores, possible = pool.bm25(weights)
-    strength = np.tanh(scores / (3 * max(possible / _LONG_PROMPT, 1) ** 0.25))
-    return Words(strength, np.minimum(scores / max(possible, 1e-6), 1))
+class Scorer:
+    """Scores entries for one prompt. `holders` says how many of the `entries` in view have each term."""
+
+    def __init__(self, query: Query, holders: Mapping[str, int], entries: int) -> None:
+        size = max(entries, _LEAST_ENTRIES)
+        self.weights = {
+            term: _rarity(count, size) / _rarity(1, size) * _kind_weight(term, query)
+            for term, count in holders.items()
+        }
+        """Of the prompt's terms that some entry has: 1 for a word that only one has."""
+        self._possible = sum(self.weights.get(term) or _kind_weight(term, query) for term in query.terms)
+        self._length = max(len(query.gist.encode()) / _USUAL_BYTES, 0.5)
+
+    def words(self, terms: str) -> Words:
+        """The match of an entry's terms, which stand between spaces."""
+        if not (shared := frozenset(self.weights.keys() & (own := terms.split()))):
+            return Words(0, 0, shared)
+        weight = (
+            math.fsum(map(self.weights.__getitem__, shared)) / max(len(own) / _LONG_ENTRY_TERMS, 1) ** 0.5
+        )
+        return Words(math.tanh(weight / _TELLING_TERMS / self._length**0.25), weight / self._possible, shared)
+
+    def score(self, words: Words, meaning: Meaning | None, identity: Identity) -> float:
+        """What entries are ordered by."""
+        alone = _WORDS_ALONE * (_WORDS_WEIGHT * words.strength + _SHARE_WEIGHT * words.share)
+        if meaning is None:
+            return alone
+        both = meaning.cosine + _WORDS_WEIGHT * words.strength - _PER_DOUBLING * math.log2(self._length)
+        # Another model is not known to be any good, so words alone may always speak for an entry.
+        return both if identity.provider == "local" or not words.terms else max(both, alone)
 
 
-def score(
-    pool: Pool, words: Words, reading: Reading | None, identity: Identity, count: int, fitted: Fitted
-) -> Scored:
-    """At least the best `count` chunks, best first. One that has no vector yet goes by its words."""
-    embedded = pool.embedded(identity) if reading else np.zeros_like(pool.live)
-    found = []
-    if reading and embedded.any():
-        by_meaning = by_local_model if identity.provider == "local" else by_other_model
-        found.append(by_meaning(pool, words, reading, identity, count, fitted))
-    # Another model is not known to be any good, so words alone may always speak for an entry.
-    unread = pool.live & ~embedded if identity.provider == "local" else pool.live
-    if unread.any():
-        found.append(by_words(words, best(words.strength, unread, count)))
-    rows = np.concatenate([np.zeros(0, np.intp), *(part.rows for part in found)])
-    odds = np.concatenate([np.zeros(0), *(log_odds(e, fitted.scales[e.scale], pool.size) for e in found)])
-    order = np.argsort(-odds, kind="stable")
-    rows, odds = rows[order], odds[order]
-    odds -= np.clip((odds[:1] - odds - _OUTSHONE) / 2, 0, _OUTSHONE)
-    cosines = np.zeros(len(rows), np.float32)
-    if reading and (known := embedded[rows]).any():
-        cosines[known] = np.vecdot(pool.vectors(rows[known]), reading.vector)
-    return Scored(rows, 1 / (1 + np.exp(-odds)), cosines, words.strength[rows])
+def allowance_without_cues(vector: Vector, identity: Identity) -> float:
+    """What is added to the score of an entry without cues before it meets the threshold.
+
+    Cues say which prompts need an entry. Without them, it counts whether the prompt's centred `vector` sounds
+    like work on a project or like a general question. It changes no entry's place in the order.
+    """
+    if identity.provider != "local":
+        return _WITHOUT_CUES_OTHER_MODEL
+    return min(_WITHOUT_CUES + _PROJECT_WORK * float(vector @ local_baseline().project_work), _MOST_ALLOWED)
 
 
-def log_odds(evidence: Evidence, scale: Scale, size: int) -> NDArray[np.float64]:
-    weights = {name: np.interp(math.log(size), np.log(SIZES), by_size) for name, by_size in scale.items()}
-    odds = np.full(len(evidence.rows), weights["offset"])
-    for name, signal in evidence.signals.items():
-        odds += weights[name] * signal
-    if size > SIZES[-1] and len(odds) > _CROWD_PLACE:
-        # Size alone must not count, or thousands of unrelated entries would bury the one that matters.
-        odds -= min(max(np.sort(odds)[-1 - _CROWD_PLACE] - _CROWD_ODDS, 0), 0.5 * math.log(size / SIZES[-1]))
-    return odds
+def least_score_for_allowance(scores: Sequence[float]) -> float:
+    """Given all scores, best first: only entries near the best get an allowance, and none in a crowd."""
+    if not scores or (len(scores) >= _CROWD and scores[0] - scores[_CROWD - 1] < _LEAD):
+        return math.inf
+    return scores[0] - _NEAR_THE_BEST
 
 
-def by_words(words: Words, rows: Rows) -> Evidence:
-    return Evidence("words", rows, {"words": words.strength[rows], "share": words.share[rows]})
+def relevance_of(score: float) -> float:
+    """A score on the scale of the threshold, from 0 to 1."""
+    return math.tanh(max(score, 0))
 
 
-def by_local_model(
-    pool: Pool, words: Words, reading: Reading, identity: Identity, count: int, fitted: Fitted
-) -> Evidence:
-    """One scan, along all that the prompt looks for at once, picks the chunks that get a closer look."""
-    scale, target = fitted.scales["local"], signals.aim(reading.vector, fitted.space)
-    direction = np.sum([scale[name][-1] * part for name, part in target.directions.items()], axis=0)
-    # The words stand in for the tokens too, which are not compared yet.
-    rough = pool.products(direction / _ENTRY_RADIUS) + (scale["words"][-1] + 2) * words.strength
-    rows = best(rough, pool.embedded(identity), max(count, signals.SHORTLIST))
-    found = signals.by_vectors(target, pool.vectors(rows), fitted.space)
-    found["tokens"] = signals.by_tokens(reading.sketches, pool.sketches(rows))
-    found["words"] = words.strength[rows] ** 2  # one shared word is often an accident
-    return Evidence("local", rows, found)
+def meanings(vector: Vector, entries: Sequence[EntryVectors]) -> list[Meaning]:
+    """Each entry's nearness to a centred vector. A long entry goes by its nearest chunk."""
+    if not entries:
+        return []
+    rows = unpack(b"".join(entry.packed for entry in entries), dim := len(vector))
+    cosines, found, end = np.vecdot(rows, vector).tolist(), [], 0
+    for chunks, packed in entries:
+        start, first_cue, end = end, end + chunks, end + len(packed) // dim
+        text, cues = max(cosines[start:first_cue]), cosines[first_cue:end]
+        if not cues:
+            found.append(Meaning(text, False, None, rows[start]))
+            continue
+        total, nearest = np.add.reduce(rows[first_cue:end]), max(cues)
+        mean = sum(cues) / math.sqrt(total.dot(total) + 1e-12)
+        deciding = cues.index(nearest) if nearest > text else None
+        found.append(Meaning((text + nearest + mean) / 3, True, deciding, rows[start]))
+    return found
 
 
-def by_other_model(
-    pool: Pool, words: Words, reading: Reading, identity: Identity, count: int, fitted: Fitted
-) -> Evidence:
-    """Each model has its own range of cosines, so measure from what is usual here up to the same text."""
-    cosines, embedded = pool.products(reading.vector), pool.embedded(identity)
-    if len(others := np.sort(cosines[embedded][:: pool.size // 1000 + 1])[:-1]) > 1:
-        usual = float(others[(len(others) - 1) // 2])
-    else:
-        usual = next(cosine for model, cosine in _UNRELATED.items() if model in identity.model)
-    levels, scale = (cosines - usual) / max(1 - usual, 0.05), fitted.scales["other"]
-    rows = best(scale["meaning"][-1] * levels + scale["words"][-1] * words.strength**2, embedded, count)
-    return Evidence("other", rows, {"meaning": levels[rows], "words": words.strength[rows] ** 2})
+def _kind_weight(term: str, query: Query) -> float:
+    return (1.0 if term in query.gist_terms else _OUTSIDE_GIST) * (_CJK_PAIR if is_cjk(term) else 1.0)
+
+
+def _rarity(holders: int, size: int) -> float:
+    return math.log(1 + (max(size - holders, 0) + 0.5) / (holders + 0.5))

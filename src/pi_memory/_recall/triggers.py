@@ -13,6 +13,7 @@ from pi_memory._recall.shell import Words, without_leading_options
 
 _MOST_ALTERNATIVES = 32
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_WILDCARD = re.compile(r"[*?\[\]]")
 _PATH_IN_TEXT = re.compile(r"[a-z0-9_.*@/\\-]+")
 _FILE_NAME = re.compile(r"[^/]*\.[a-z][a-z0-9]*|\w+file")
 _CODE_SPAN = re.compile(r"`([^`\n]+)`")
@@ -48,6 +49,12 @@ class Action(NamedTuple):
         """The closest way in which this fits an entry of this text and these triggers; None if in none."""
         return max(self._fits(text, triggers), key=lambda fit: fit.exact, default=None)
 
+    def anchors(self) -> set[str]:
+        """Every trigger or named path that this fits has one of these among its `anchors_of`."""
+        parts = {part for path in self.paths for part in path.lower().split("/")}
+        endings = {f"*.{part.rpartition('.')[2]}" for part in parts if "." in part}
+        return {*parts, *endings, *(["*"] if parts else []), *(f"${command[0]}" for command in self.commands)}
+
     def _fits(self, text: str, triggers: Sequence[str]) -> Iterator[Fit]:
         for command in self.commands:
             yield from (Fit(f"for its trigger {t}", True) for t in triggers if fits_command(t, command))
@@ -61,6 +68,25 @@ class Action(NamedTuple):
             for glob in _named_globs(text):
                 if fits_path(glob, path):
                     yield Fit(f"it names {glob.removeprefix('**/')}", glob.endswith(name))
+
+
+def anchors_of(text: str, triggers: Sequence[str]) -> set[tuple[str, str]]:
+    """An entry's triggers and the paths that it names, each after a part that the index finds it by.
+
+    That is a command's program, or a glob's last part without a wildcard, or else its ending, or else `*`.
+    """
+    found = set()
+    for pattern in (*triggers, *_named_globs(text)):
+        if pattern.startswith("$"):
+            program = (pattern[1:].lower().split() or [""])[0]
+            found.add((f"${program.rpartition('/')[2]}", pattern))
+            continue
+        for glob in _globs(pattern):
+            _, dot, ending = glob[-1].rpartition(".")
+            vaguer = f"*.{ending}" if dot and not _WILDCARD.search(ending) else "*"
+            plain = (part for part in reversed(glob) if not _WILDCARD.search(part))
+            found.add((next(plain, vaguer), pattern))
+    return found
 
 
 def fits_path(trigger: str, path: str) -> bool:
@@ -132,6 +158,8 @@ def _fits_parts(glob: Sequence[str], parts: Sequence[str]) -> bool:
 def _named_globs(text: str) -> Iterator[str]:
     """The files and folders that a text names, as globs that fit them at any depth."""
     for word in _PATH_IN_TEXT.findall(text.lower()):
+        if word.isalnum() and not word.endswith("file"):  # most words, and quick
+            continue
         word = word.replace("\\", "/").rstrip(".").removeprefix("./")
         if word.startswith("**") and word.endswith("**"):  # Markdown's bold
             word = word[2:-2]

@@ -2,13 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pi_memory._recall import shell
 from pi_memory._recall.triggers import Action
-from pi_memory._recall.turns import CurrentTurn
 from pi_memory._services import Caller, Services
 
 if TYPE_CHECKING:
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
 
 MOST_IN_A_TURN = 3
 FOR_A_FAILURE = "for a failed command"
-_LEADING = 10
-"""An entry that is among this many best for the prompt is worth a place that a later call could use."""
 _MOST_PATHS = 64
 _MAX_PATH_CHARS = 1024
 
@@ -54,7 +51,8 @@ def recall_for_tool(
 
         hits = [hit for hit in _explaining(services, caller, error, deadline) if is_new(hit.entry.id)][:room]
         turn.recalled_for_tools.update(hit.entry.id for hit in hits)
-        hits += _fitting(services, caller, action, turn, is_new, deadline)[: room - len(hits)]
+        if (room := room - len(hits)) and (action.paths or action.commands):
+            hits += services.index.fitting(action, turn.query, caller.scopes, room, is_new, deadline)
         turn.recalled_for_tools.update(hit.entry.id for hit in hits)
         return hits
 
@@ -67,44 +65,6 @@ def _explaining(services: Services, caller: Caller, error: str, deadline: float)
     by_words = Query(error, None)
     ranking = services.index.rank(by_words, caller.scopes, caller.settings, deadline=deadline, error=True)
     return [dataclasses.replace(hit, reason=FOR_A_FAILURE) for hit in ranking.hits]
-
-
-def _fitting(
-    services: Services,
-    caller: Caller,
-    action: Action,
-    turn: CurrentTurn,
-    is_new: Callable[[str], bool],
-    deadline: float,
-) -> list["Hit"]:
-    """The entries that the action fits, the best for the turn's prompt first.
-
-    A broad trigger such as `**/*.py` fits the first file that is read, and would use up the turn. So after
-    the best, an entry that fits only by a wildcard must also be among the prompt's leading ones.
-    """
-    from pi_memory._recall.ranking import Hit
-
-    if not (action.paths or action.commands):
-        return []
-    entries = [e for e in services.store.entries(caller.scopes) if not e.done and is_new(e.id)]
-    cues = services.store.cues.of(entries)
-    fits = {
-        e: fit for e in entries if (fit := action.fit(e.full_text, cues[e].triggers if e in cues else ()))
-    }
-    ranked: Sequence[Hit] = ()
-    if turn.query and len(fits) > 1:
-        query = turn.query if turn.query.known else type(turn.query)(turn.query.text, None)
-        ungated = dataclasses.replace(caller.settings, top_k=64, min_relevance=0, mmr_lambda=1)
-        ranked = services.index.rank(query, caller.scopes, ungated, deadline=deadline).hits
-    known = {hit.entry: hit for hit in ranked}
-    bar = ranked[_LEADING - 1].relevance if len(ranked) >= _LEADING else 0
-    hits = [known.get(entry) or Hit(entry, 0, 0, 0) for entry in fits]
-    hits.sort(key=lambda hit: (hit.relevance, fits[hit.entry].exact, hit.entry.timestamp), reverse=True)
-    return [
-        dataclasses.replace(hit, reason=fits[hit.entry].reason)
-        for place, hit in enumerate(hits)
-        if not place or hit.relevance >= bar or fits[hit.entry].exact
-    ]
 
 
 def _from_root(root: Path, cwd: Path, path: str) -> str:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pi_memory._actions.import_step import Imported
+from pi_memory._actions.recall import IN_CONTEXT
 from pi_memory._actions.why import Trace, TracedHit
 from pi_memory._learning.report import Consolidation, CueReport, LearningReport
 from pi_memory._wording.entries import count, listing, local_time
@@ -72,10 +73,12 @@ def trace(turn: Trace) -> str:
     lines = [f"Prompt: {turn.prompt}", f"Topic: {topic}{'; its card went in' if turn.card else ''}"]
     if turn.related:
         lines.append(f"Possibly related: {turn.related}")
+    if known := [hit for hit in turn.misses if hit.reason == IN_CONTEXT]:
+        lines += ["Relevant, and the model has it already:", *map(_scored, known)]
     lines.append(f"Injected (threshold {turn.min_relevance:g}{mode}):{'' if turn.injected else ' nothing'}")
     lines += map(_scored, turn.injected)
-    if turn.misses:
-        lines += ["Near misses:", *map(_scored, turn.misses)]
+    if missed := [hit for hit in turn.misses if hit not in known]:
+        lines += ["Near misses:", *map(_scored, missed)]
     if turn.withdrawn:
         lines.append(f"Withdrawn: {', '.join(turn.withdrawn)}")
     return "\n".join([*lines, "Time: " + ", ".join(f"{step} {ms:.1f} ms" for step, ms in turn.ms.items())])
@@ -83,7 +86,9 @@ def trace(turn: Trace) -> str:
 
 def _scored(hit: TracedHit) -> str:
     scores = f"relevance {hit.relevance:.2f} (meaning {hit.semantic:.2f}, words {hit.lexical:.2f})"
-    return f"  {hit.id}  {hit.text}\n      {scores}{f'; {hit.reason}' if hit.reason else ''}"
+    cue = f'by the cue "{hit.cue}"' if hit.cue else ""
+    words = f"by the words {', '.join(hit.words)}" if hit.words else ""
+    return f"  {hit.id}  {hit.text}\n      {'; '.join(filter(None, (cue, words, scores, hit.reason)))}"
 
 
 def imported(report: Imported, dry_run: bool) -> str:

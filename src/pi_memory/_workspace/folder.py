@@ -46,12 +46,12 @@ class Folder:
         self.projects = self.root / "projects"
         self.history = self.root / "history"
         self.ledger = self.root / "topic-memory.json"
-        self.index = self.root / "memory.vec.sqlite"
         self.logs = self.root / "logs"
         self.local = self.root / "local"
         """What belongs to this machine alone, and is never synced."""
         self.team_places: dict[str, TeamPlace] = {}
         """The trusted team scopes that this process has met, by id."""
+        self.index = self.local / "index"
 
     def scope(self, scope_id: str) -> Path:
         """The folder that holds a scope's Markdown. That of an unknown team scope does not exist."""

@@ -57,7 +57,7 @@ class Settings:
 
     top_k: int = _tuning(3, "Most entries recalled for one prompt", 1, 20)
     min_relevance: float = _tuning(0.4, "Least relevance of a recalled entry, on a calibrated scale", 0, 1)
-    mmr_lambda: float = _tuning(0.8, "Weight of relevance against variety", 0, 1)
+    mmr_lambda: float = _tuning(0.8, "How alike two entries must be to share a place; 1: none do", 0, 1)
     cap_chars: int = _tuning(8000, "Size of the cap that a session starts with; 0: no cap", 0, 200_000)
     chunk_max_chars: int = _tuning(512, "Longer entries are indexed in chunks; 0: never", 128, 4000)
     preflight_budget_ms: int = _tuning(800, "Longest that a turn waits for memory", 250, 1500)
