@@ -17,8 +17,9 @@ import time
 from contextlib import contextmanager
 from statistics import median
 
-from product import LONGEST_BUDGET_MS, THIS_CHECKOUT, BenchmarkError, scratch_product
 from speed import PROMPTS, corpus, ms
+
+from product import LONGEST_BUDGET_MS, THIS_CHECKOUT, BenchmarkError, scratch_product
 
 START_SECONDS = 60
 
