@@ -74,6 +74,25 @@ def test_memory_off_holds_for_tools_the_shell_and_a_resume_until_memory_on(box):
     assert not files_holding(box.folder, "merger")
 
 
+def test_what_was_purged_before_the_drain_is_not_sent_to_it_even_from_a_clone(box):
+    with box.rpc() as pi:
+        pi.prompt("first rename the orders table")
+        box.llm.script += [tool("bash", command="ls merger-plans"), "The merger closes in May."]
+        pi.prompt("unrelated: draft the memo")
+        pi.prompt("unrelated: 我的护照放在第二个抽屉里，记住")
+    box.cli("stop")
+    [memo] = box.json("topics", "list", "memo")
+    box.json("topics", "delete", memo["id"], "--purge")
+    box.json("forget", box.json("remember", "我的护照放在第二个抽屉里")["id"], "--purge")
+    with box.rpc("--continue") as pi:
+        pi.call("clone")
+        pi.prompt("then rename the invoices table")
+    box.set(learn_failures=1)
+    sent = learned_text(box)
+    assert "orders table" in sent and "invoices table" in sent
+    assert [word for word in ("draft the memo", "merger", "护照") if word in sent] == []
+
+
 @pytest.mark.parametrize("how", ["attached", "piped"])
 def test_a_files_text_is_not_the_users_words(box, how):
     box.sidecar().close()

@@ -8,7 +8,7 @@ import msgspec
 
 from pi_memory._actions.caps import erase_pinned_caps, save_caps
 from pi_memory._actions.entries import find, writing
-from pi_memory._actions.transcripts import erase_messages
+from pi_memory._actions.transcripts import catch_up, erase_messages
 from pi_memory._actions.undo import history
 from pi_memory._actions.why import erase_traces
 from pi_memory._entries.gate import repeat_key
@@ -102,6 +102,7 @@ def purge_topic(services: Services, caller: Caller, topic_id: str) -> Topic:
     erase_copies(services, caller, ids, [])
     if not topic.stints or len(topic.source.first_seen.encode()) >= _TELLING_BYTES:
         erase_messages(services, texts=[topic.source.first_seen.removesuffix("…")])
+    catch_up(services)  # notes which messages they are, so that the drain leaves out a fork's copies too
     return Topic(id=topic.id, title=PURGED)
 
 

@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -16,7 +15,7 @@ import msgspec
 from pi_memory._entries.history import matches_any_tombstone
 from pi_memory._errors import PiMemoryError
 from pi_memory._hosts import host_of
-from pi_memory._hosts.base import NotASession
+from pi_memory._hosts.base import NotASession, epoch_ms
 from pi_memory._learning import intake
 from pi_memory._learning.prompts import clipped
 from pi_memory._learning.queue import QUIET_SECONDS, Queue, QueuedProject
@@ -200,7 +199,7 @@ def _read_if_behind(services: Services, index: TranscriptIndex, file: str) -> No
         erasures, gone = Erasures(services.folder), index.keys_of(session)
         new, in_spans = list[IndexedMessage](), list[str]()
         for said in transcript.messages_at(transcript.positions):
-            message = IndexedMessage(said.key, said.role, said.text, _epoch_ms(said.at or header.started))
+            message = IndexedMessage(said.key, said.role, said.text, epoch_ms(said.at or header.started))
             if erasures.covers(header.id, message.key, message.at):
                 in_spans.append(message.key)
             elif gone.pop(message.key, None) is None:
@@ -267,12 +266,6 @@ def _with_project_at(services: Services, session: IndexedSession, cwd: str) -> I
     with suppress(PiMemoryError, ValueError):
         project = services.projects.find(cwd) if cwd else None
     return session._replace(scope=project.id if project else GLOBAL, project=project.name if project else "")
-
-
-def _epoch_ms(iso_time: str) -> int:
-    with suppress(ValueError, OverflowError, OSError):
-        return round(datetime.fromisoformat(iso_time).timestamp() * 1000)
-    return 0
 
 
 def _stamp(path: Path | str) -> str:

@@ -1,7 +1,9 @@
 """`Host`: all that differs from one coding agent to the next, and the records that pass through it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
@@ -62,6 +64,13 @@ class Message(msgspec.Struct, frozen=True):
     text: str
     at: str = ""
     """When it was said, in ISO 8601; empty if the file does not say."""
+
+
+def epoch_ms(iso_time: str) -> int:
+    """A time of a session file in milliseconds since the epoch; 0 if it is none."""
+    with suppress(ValueError, OverflowError, OSError):
+        return round(datetime.fromisoformat(iso_time).timestamp() * 1000)
+    return 0
 
 
 class ShellCommand(msgspec.Struct, frozen=True):

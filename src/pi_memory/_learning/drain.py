@@ -20,6 +20,7 @@ from pi_memory._learning.cost import BACKLOG_SHARE, Cost
 from pi_memory._learning.export import facts_in, facts_in_reply
 from pi_memory._learning.intake import ALIKE, complete_index
 from pi_memory._learning.parts import Part, entries_to_show, request_for, time_of, unlearned_parts
+from pi_memory._learning.purged import without_purged
 from pi_memory._learning.queue import IMPORT, Queue, Queued, QueuedProject
 from pi_memory._learning.report import LearningReport, RunOptions
 from pi_memory._learning.routing import KeyMissing, caller_for_job
@@ -27,6 +28,7 @@ from pi_memory._learning.rule_files import RuleFiles
 from pi_memory._learning.transcript import Passage, exports, learned_keys, local_time, passages
 from pi_memory._llm.helper import Helper
 from pi_memory._llm.spend import LimitReached, spent_today
+from pi_memory._recall.erasures import Erasures
 from pi_memory._services import Caller, Services
 from pi_memory._workspace.settings import Settings
 from pi_memory._workspace.state import digest
@@ -133,7 +135,7 @@ class Drain:
     def _learn_session(self, queued: Queued, only_if_short: bool) -> Queued | None:
         if not (path := Path(queued.sessionFile)).exists():
             raise NotASession("A queued session whose file is missing was passed over.")
-        transcript = host_of(path).read_transcript(path)
+        transcript = without_purged(host_of(path).read_transcript(path), Erasures(self._services.folder))
         if self._original_has_learned(queued):
             if not self._options.dry_run:
                 self._mark_learned(chain(*(passages(transcript, exported=side) for side in (True, False))))
