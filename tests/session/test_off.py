@@ -62,6 +62,28 @@ def test_off_holds_in_a_projects_worktrees_and_in_no_other_project_until_on(fold
     assert not folder.run("status")["off"]
 
 
+@pytest.mark.parametrize("change", [("set-url", "origin", "git@example.com:b/new.git"), ("remove", "origin")])
+def test_off_outlasts_a_change_of_remote_and_on_then_leaves_the_old_remote_off(folder, change):
+    git(folder.cwd, "remote", "add", "origin", old := "git@example.com:a/old.git")
+    folder.run("remember", "--global", f"{FACT} at home")
+    folder.run("off")
+    git(folder.cwd, "remote", *change)
+    assert live_a_session(folder) == ["", "", ""] and not files_holding(folder.root, "merger")
+    folder.run("remember", "Saving records the checkout as a new project")
+    assert folder.run("status")["off"]
+    folder.run("on")
+    assert not folder.run("status")["off"]
+    assert folder.terminal.json("status", cwd=repo(folder.home / "clone", old))["off"]
+
+
+def test_on_works_straight_after_a_change_of_remote(folder):
+    git(folder.cwd, "remote", "add", "origin", "git@example.com:a/old.git")
+    folder.run("off")
+    git(folder.cwd, "remote", "set-url", "origin", "git@example.com:b/new.git")
+    folder.run("on")
+    assert not folder.run("status")["off"]
+
+
 def test_while_off_the_user_may_look_and_a_model_may_do_nothing(folder):
     folder.run("off")
     assert folder.texts() == [FACT] and folder.run("recall", SECRET)

@@ -19,6 +19,8 @@ def off(services: Services, caller: Caller) -> None:
 def on(services: Services, caller: Caller) -> None:
     """Undo `off`. Only the user can."""
     caller.require_user("switch memory on")
+    if caller.project and services.projects.is_switched_off(caller.project):
+        services.projects.register(caller.project)  # which makes an earlier remote's switch its own
     for marker in _markers(services, caller):
         marker.unlink(missing_ok=True)
 
@@ -27,7 +29,7 @@ def why_off(services: Services, caller: Caller) -> str:
     """Why this caller is given nothing and leaves nothing, with the way back. Empty while memory is on."""
     if caller.settings.blocked:
         return caller.settings.blocked
-    if any(map(services.folder.is_switched_off, caller.own_scopes)):
+    if services.projects.is_switched_off(caller.project):
         return "Memory is off for this project. `pi-memory on` switches it on."
     if caller.settings.off:
         if caller.actor.client:

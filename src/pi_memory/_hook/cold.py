@@ -53,8 +53,8 @@ def answer(agent: str, agent_dir: str | None) -> None:
 def _is_switched_off(folder: Folder, cwd: str) -> bool:
     if not folder.off_marker(GLOBAL).parent.is_dir():
         return False
-    project = Projects(folder).find(Path(cwd))
-    return any(map(folder.is_switched_off, project.ids if project else (GLOBAL,)))
+    projects = Projects(folder)
+    return projects.is_switched_off(projects.find(Path(cwd)))
 
 
 def _ask(folder: Folder, agent: str, event: bytes, deadline: float) -> bytes:

@@ -146,7 +146,7 @@ class Drain:
             return queued
 
         caller = self._caller_for(queued, transcript)
-        if any(map(self._services.folder.is_switched_off, caller.own_scopes)):
+        if self._services.projects.is_switched_off(caller.project):
             later = replace(queued, retryAt=time.time() + _OUTAGE_SECONDS)
             return self._keep_waiting(later, "Sessions wait while memory is off for their project.")
         for compaction_id, export in exports(transcript).items():

@@ -43,6 +43,8 @@ class Project(msgspec.Struct, frozen=True):
     """Folders that the user has said are not this project's."""
     team_scope: str = ""
     """The id of this checkout's team scope. Empty unless the user trusts the repository."""
+    just_left: tuple[str, ...] = ()
+    """Those of `left_behind` that `register` has not yet noted. If one is switched off, so is this."""
 
     @property
     def id(self) -> str:
@@ -97,15 +99,22 @@ class Projects:
         ids = with_linked(own, known)
 
         # What it may have been before. That is kept after adoption, so that an undo offers it again.
-        earlier = last.left_behind if last else self._possible_origins(checkout, remote, known)
-        if last and last.own_id not in own:
-            earlier += (last.own_id,)
+        origins = (last.own_id,) if last else self._possible_origins(checkout, remote, known)
+        just_left = tuple(id_ for id_ in origins if id_ not in own)
+        earlier = (*last.left_behind, *just_left) if last else origins
         left_behind = dict.fromkeys([*earlier, *self._namesakes_from_elsewhere(name, ids, known)])
 
         own_id = ids[0] if ids[0] in own else own[0]
         declined = last.declined if last else ()
         team = self.trust.open_team_scope(checkout, (GLOBAL, *ids))
-        return Project(ids, name, checkout.root, remote, checkout, own_id, tuple(left_behind), declined, team)
+        return Project(
+            ids, name, checkout.root, remote, checkout, own_id, tuple(left_behind), declined, team, just_left
+        )
+
+    def is_switched_off(self, project: Project | None) -> bool:
+        """Whether `pi-memory off` holds for this project or, given none, outside all projects."""
+        ids = (*project.ids, *project.just_left) if project else (GLOBAL,)
+        return any(map(self._folder.is_switched_off, ids))
 
     def as_noted(self, ids: tuple[str, ...], name: str, cwd: Path, found: Project | None) -> Project | None:
         """The project that a queued session had. `found`, now at its `cwd`, may be another."""
@@ -124,6 +133,8 @@ class Projects:
         with self._folder.lock():
             for id_, file in self._outdated_files(project).items():
                 self.save(id_, file)
+            if any(map(self._folder.is_switched_off, project.just_left)):
+                files.write(self._folder.off_marker(project.id), "")
             if checkout and visit:
                 # A caller's project may be older than the user's last `adopt --decline`.
                 last = self.visits.to(checkout)
