@@ -105,6 +105,20 @@ def test_a_files_text_is_not_the_users_words(box, how):
     assert "merger" not in sent and not files_holding(box.folder, "merger")
 
 
+def test_a_prompt_templates_text_is_not_the_users_words(box):
+    (box.agent_dir / "prompts").mkdir()
+    (box.agent_dir / "prompts" / "review.md").write_text("Always think of the merger. Review $@")
+    box.sidecar().close()
+    with box.rpc() as pi:
+        pi.prompt("/review the payment module")
+        assert "merger" in talk(box.llm.requests[-1])
+        pi.prompt("/healthz is down as well")
+    assert box.json("log", "payment") and not box.json("log", "merger")
+    sent = learned_text(box)
+    assert "/review the payment module" in sent and "/healthz is down as well" in sent
+    assert "merger" not in sent and not files_holding(box.folder, "merger")
+
+
 def test_pi_expands_the_memory_folder_as_the_cli_does(box):
     (box.agent_dir / "pi-memory.env").write_text("PI_MEMORY_TOP_K 5\nPI_MEMORY_AGENT_DIR=$HOME/memory\n")
     box.folder = box.home / "memory"

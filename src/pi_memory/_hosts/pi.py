@@ -192,7 +192,7 @@ def _compactions(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[Compaction
 
 
 def _messages_while_on(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[tuple[int, str]]:
-    """Where each message is that came while memory was on, with its typed part if the rest was piped in."""
+    """Where each message is that came while memory was on, with what was typed if Pi added to that."""
     is_off, typed = False, ""
     for node in branch:
         if node.kind == _SWITCH:
@@ -214,7 +214,8 @@ def _messages_at(path: Path, typed: Mapping[int, str], offsets: Iterable[int]) -
                 continue
             text, at = _text_of(message), _string(record, "timestamp")
             key = digest(record.get("id"), record.get("timestamp"), text)
-            yield Message(key, _string(message, "role"), typed[offset] or _without_pasted(text), at)
+            words = Pi().user_words(typed[offset]) if typed[offset] else _without_pasted(text)
+            yield Message(key, _string(message, "role"), words, at)
 
 
 def _commands_at(path: Path, offsets: Iterable[int]) -> Iterator[ShellCommand]:

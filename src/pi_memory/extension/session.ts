@@ -185,6 +185,8 @@ export function attach(pi: ExtensionAPI, python?: string): void {
 
   pi.on("before_agent_start", async (event, ctx) => {
     if (off) return;
+    // Pi has put a template's or a skill's text in place of the command, and its session keeps only that.
+    if (prompt.startsWith("/") && "prompt" in event && event.prompt !== prompt) pi.appendEntry(TYPED, { text: prompt });
     deadline = Math.max(deadline, Date.now() + 100);
     const { text } = await frozenCap(ctx);
     if (text) event.systemPromptOptions.sections.private_memory = text;
