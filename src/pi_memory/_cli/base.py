@@ -127,13 +127,13 @@ class _Command(click.Command):
         self.params += _common_options()
 
 
-class _Group(_Command, click.Group):
+class _CommandGroup(_Command, click.Group):
     command_class = _Command
     group_class = type
 
 
 @click.group(
-    cls=_Group, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_CommandGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, prog_name="pi-memory")
 @click.pass_context

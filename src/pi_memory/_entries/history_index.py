@@ -39,7 +39,7 @@ class _Keys(msgspec.Struct, gc=False):
     order: int = 0
 
 
-class _Progress(NamedTuple):
+class _IndexedPart(NamedTuple):
     """How much of one file is indexed."""
 
     stamp: str = ""
@@ -118,7 +118,7 @@ class HistoryIndex:
             if stored.size and _checksum(file, stored.size) == stored.checksum:
                 progress = stored._replace(stamp="")
             else:
-                progress = _Progress(last_order=self._last_order_before(name))
+                progress = _IndexedPart(last_order=self._last_order_before(name))
             file.seek(progress.size)
             while not progress.stamp:
                 start, lines = progress.size, file.readlines(_CHUNK_BYTES)
@@ -134,11 +134,11 @@ class HistoryIndex:
                 stored = progress
         return True
 
-    def _progress(self, name: str) -> _Progress:
+    def _progress(self, name: str) -> _IndexedPart:
         rows = self._select(
             "SELECT stamp, size, checksum, last_order FROM history_files WHERE name = ?", name
         )
-        return _Progress(*rows[0]) if rows else _Progress()
+        return _IndexedPart(*rows[0]) if rows else _IndexedPart()
 
     def _last_order_before(self, name: str) -> int:
         """The highest place in the files that the same device wrote before this one."""
@@ -148,8 +148,8 @@ class HistoryIndex:
 
 
 def _rows(
-    name: str, lines: Sequence[bytes], progress: _Progress
-) -> tuple[list[tuple[object, ...]], _Progress]:
+    name: str, lines: Sequence[bytes], progress: _IndexedPart
+) -> tuple[list[tuple[object, ...]], _IndexedPart]:
     """The index rows for the next lines of a file, and the progress after them."""
     rows: list[tuple[object, ...]] = []
     _, start, checksum, last_order = progress
@@ -166,7 +166,7 @@ def _rows(
         if not line.endswith(b"\n"):
             break  # it may still be being written, so it is read again next time
         start, checksum = start + len(line), zlib.crc32(line, checksum)
-    return rows, _Progress("", start, checksum, last_order)
+    return rows, _IndexedPart("", start, checksum, last_order)
 
 
 def _checksum(file: BinaryIO, size: int) -> int:

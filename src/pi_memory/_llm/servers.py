@@ -59,7 +59,7 @@ class _Completion(msgspec.Struct):
     usage: _Usage | None = None
 
 
-class _OllamaReply(msgspec.Struct):
+class _OllamaChatReply(msgspec.Struct):
     message: _ChatMessage
     done: bool = True
     done_reason: str | None = None
@@ -88,7 +88,7 @@ def ask_ollama(base_url: str, call: ModelCall) -> ModelAnswer:
     response = request.send(options=options, think=False) if call.thinking in ("", "off") else None
     if response is None or response.status in _BAD_REQUEST:  # the model or the server may refuse `think`
         response = request.send(options=options)
-    reply = _decode(response, _OllamaReply)
+    reply = _decode(response, _OllamaChatReply)
     reason = (reply.done_reason or "") if reply.done else "not done"
     return _answer(reply.message, reply.prompt_eval_count + reply.eval_count, reason)
 

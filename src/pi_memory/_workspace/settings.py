@@ -144,7 +144,7 @@ _FAIL_CLOSED: dict[str, tuple[str, object]] = {
 """For each setting that protects the user: what is set in its place when it cannot be understood."""
 
 
-class _Source(NamedTuple):
+class _SettingsSource(NamedTuple):
     """One place that settings come from."""
 
     where: str
@@ -161,12 +161,12 @@ def load(
     """
     pi_dir = Path(env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser()
     given = tuple(EnvLine(key, value) for key, value in env.items() if is_relevant(key))
-    sources, notices, blocked = [_Source("the environment", True, given)], [], ""
+    sources, notices, blocked = [_SettingsSource("the environment", True, given)], [], ""
     for path, trusted, required in _files(env, cwd, pi_dir):
         # A project's .env may be a virtual environment, or a secrets manager's pipe.
         if required or (os.path.lexists(path) if trusted else os.path.isfile(path)):
             try:
-                sources.append(_Source(str(path), trusted, read_env_file(path)))
+                sources.append(_SettingsSource(str(path), trusted, read_env_file(path)))
             except (PiMemoryError, OSError) as error:
                 if trusted:
                     blocked = blocked or f"Your settings cannot be read. {describe(error)}"
@@ -187,7 +187,7 @@ def _files(env: Mapping[str, str], cwd: Path | None, pi_dir: Path) -> list[tuple
 
 @lru_cache(maxsize=256)
 def _combine(
-    sources: tuple[_Source, ...], folder: str, pi_dir: Path, problems: tuple[str, ...], blocked: str
+    sources: tuple[_SettingsSource, ...], folder: str, pi_dir: Path, problems: tuple[str, ...], blocked: str
 ) -> Settings:
     """Take each setting from the first source that has it."""
     values: dict[str, Any] = {"agent_dir": folder} if folder else {}
@@ -216,7 +216,7 @@ def _combine(
 
 
 def _take_values(
-    source: _Source, values: dict[str, Any], notices: list[str], pi_dir: Path
+    source: _SettingsSource, values: dict[str, Any], notices: list[str], pi_dir: Path
 ) -> list[tuple[str, str]]:
     """Add a source's good values to those not set yet. Returns each faulty setting, and its fault."""
     faults, refused = [], []
