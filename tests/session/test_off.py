@@ -87,6 +87,7 @@ def test_on_works_straight_after_a_change_of_remote(folder):
 def test_while_off_the_user_may_look_and_a_model_may_do_nothing(folder):
     folder.run("off")
     assert folder.texts() == [FACT] and folder.run("recall", SECRET)
+    assert "pi-memory on" in folder.terminal.cli("context", SECRET, cwd=folder.cwd).stderr
     for command in (["on"], ["list"], ["search", "VPN"], ["remember", "A fact"]):
         done = folder.terminal.cli(*command, env={"PI_SESSION_ID": "s"})
         assert done.returncode == 1 and "off" in done.stderr

@@ -6,6 +6,7 @@ import time
 import msgspec
 
 from pi_memory._actions.recall import prepare_index
+from pi_memory._actions.switch import why_off
 from pi_memory._entries.model import Actor, new_id
 from pi_memory._services import Caller, Services
 from pi_memory._session.context import ModelContext
@@ -32,5 +33,6 @@ def preview(services: Services, caller: Caller, prompt: str | None) -> Preview:
     if prompt is not None and not session.is_off:
         prepare_index(services, caller, wait=True)
         message = session.prompt(prompt, ModelContext(cap, []), time.monotonic() + _WAIT_SECONDS).message
-    notices = session.notices or services.store.problems(caller.scopes)
+    off = why_off(services, caller)
+    notices = [off] if off else session.notices or services.store.problems(caller.scopes)
     return Preview(cap.fenced, message, notices)
