@@ -228,7 +228,7 @@ def test_the_originals_queue_and_state_files_are_honoured(folder, bom):
         path.write_text(
             bom + text + '\n{"sessionFile":"torn' * (path.suffix == ".jsonl"), "utf-8", newline="\r\n"
         )
-    [old] = folder.save("Make it hold 256 items.")
+    [old] = folder.save("Make it hold 256 items.", days=10_000)  # older than the recorded session
     folder.llm.default = export(f"It holds 512 items. [replaces {old.id}]")
     assert (folder.drain().replaced, folder.queued()) == (1, 0)
     assert "hold 512" in folder.sent() and "We need a cache." not in folder.sent()
