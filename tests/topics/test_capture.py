@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from pi_memory._topics import edits
 from pi_memory._topics.capture import captured, readable, title
 
+from support.topical import decisions
+
 REPORT = """Let me look at the handler first.
 
 I read `billing/webhooks.py` and the queue settings, and reproduced the loss by sending twenty events while
@@ -84,6 +86,8 @@ def test_a_short_or_courteous_reply_keeps_its_decision(reply, decision):
         ("好的，我们继续。", None),
         ("If we use Redis, we could drop the table.", ""),
         ("We haven't decided on the queue.", None),
+        ("I'll use grep to find the callers first. I'll keep you posted.", None),
+        ("超时由配置文件决定。旧版本采用轮询。", "超时由配置文件决定。旧版本采用轮询。"),
         ("Use Redis, TTL 60s.", "Use Redis, TTL 60s."),
     ],
 )
@@ -110,6 +114,36 @@ def status_after(chat, prompt, reply):
     topic = chat.turn("Fix the duplicate payments in the Stripe handler").topic
     chat.turn(prompt, reply)
     return chat.saved()[topic]["status"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "stays"),
+    [
+        ("I'll use Redis for the sessions.", "no, we have no server", False),
+        ("The root cause is that Redis is full.", "that's wrong, it is empty", False),
+        ("Implemented the Redis store for all routes.", "revert all of that", False),
+        ("Moved the sessions to Redis. All done.", "it's broken", False),
+        ("决定采用 Redis 存会话。", "不要这个，撤销", False),
+        ("I'll use Redis for the sessions. Want tests too?", "no thanks", True),
+        ("I'll use Redis for the sessions.", "now note the port", True),
+        ("决定采用 Redis 存会话。", "不错", True),
+    ],
+)
+def test_what_the_user_objects_to_leaves_the_card(chat, reply, answer, stays):
+    topic = chat.turn("Pick a store for the sessions", "We decided to expire them daily.").topic
+    chat.turn("go", reply)
+    chat.turn(answer)
+    assert ("Redis" in chat.turn("continue", session="two").card) == stays
+    assert decisions(chat.saved()[topic])[0] == "We decided to expire them daily."
+
+
+@pytest.mark.parametrize(
+    ("reply", "stays"), [("Done.", False), ("好的，搞定。", False), ("Which one?", True)]
+)
+def test_what_remained_leaves_the_card_once_it_is_done(chat, reply, stays):
+    chat.turn("Upgrade the parser", "Upgraded the parser. The migration script is still missing.")
+    chat.turn("write it", reply)
+    assert ("still missing" in chat.turn("continue", session="two").card) == stays
 
 
 def test_a_planted_instruction_is_not_kept():

@@ -54,7 +54,8 @@ _DECIDES = re.compile(
     r"agreed)\b|\b(?:we|i)(?:['’]ll| will|['’]m|['’]re| am| are) (?:use|keep"
     r"|take the|go(?:ing)? with|stick)\b"
     r"|\b(?:root cause|the (?:cause|fix|decision))(?: is\b| was\b|:)"
-    r"|结论[:：是]|决定|根因[:：是]|原因是|采用|选用|改用|最终选",
+    r"|结论[:：是]|根因[:：是]|原因是|最终选"
+    r"|(?:^|[，,：:]|我们?|最[终后]|已经?|因此|所以)[就将不]?(?:决定|采用|选用|改用)",
     re.I,
 )
 _HEDGES = re.compile(
@@ -63,6 +64,12 @@ _HEDGES = re.compile(
     r"|如果|假如|可以|可能|也许|或者|要么|是否|建议|原本|起初|[没未]有?决定|[你您]来?决定",
     re.I,
 )
+_TELLS_NEXT_MOVE = re.compile(
+    r"\b(?:ll|will) (?:keep (?:you|an eye|\w+ing)\b"
+    r"|use .{1,40} to (?:find|look|check|search|read|see|inspect|explore)\b)",
+    re.I,
+)
+_BARE_DONE = re.compile(r"(?:^|[,，] ?)(?:done|搞定了?|完成了?|[改写做弄修]好了)\W*$", re.I)
 _OFFERS_CHOICE = re.compile(
     r"\b(?:options?|approach(?:es)?|alternatives?|alternatively|either|ways to|choices|we could|you could)\b"
     r"|方案|选项|[两二三几]种|或者|要么",
@@ -154,7 +161,10 @@ def captured(reply: str) -> Captured:
     # Where options are listed, each argues for itself, and so none of them is the reply's own word.
     own = [s.text for s in sentences if not (offers_choice and (s.in_list or _NAMES_AN_OPTION.match(s.text)))]
     statements = [
-        text for text in own if not (_SAYS_NOTHING.match(text) or text.endswith(("?", "？", ":", "：")))
+        text
+        for text in own
+        if not (_SAYS_NOTHING.match(text) or _TELLS_NEXT_MOVE.search(text))
+        and not text.endswith(("?", "？", ":", "："))
     ]
 
     decisions = [text for text in statements if _is_decision(text)][:_DECISIONS_A_REPLY]
@@ -162,9 +172,11 @@ def captured(reply: str) -> Captured:
     unfinished = any(_remains(text) or _FAILS.search(text) for text in texts)
     is_short = len(reply) <= _PROGRESS_CHARS and not offers_choice
     progress = _progress([text for text in statements if text not in decisions], remaining, is_short)
+    reports_work = any(_REPORTS.search(text) or _BARE_DONE.search(text) for text in statements)
+    has_moved_on = progress or decisions or reports_work or len(reply) > _PROGRESS_CHARS
     return Captured(
         decisions=tuple(filter(None, map(storable, decisions))),
-        progress=storable(progress) if progress or decisions or len(reply) > _PROGRESS_CHARS else None,
+        progress=storable(progress) if has_moved_on else None,
         finished=not unfinished and any(_ALL_OVER.search(text) and not _DOUBT.search(text) for text in texts),
         unfinished=unfinished,
     )

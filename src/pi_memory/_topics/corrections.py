@@ -180,7 +180,7 @@ def _refile(ledger: dict[str, Topic], session: str, move: _Move) -> None:
     if to == turn.topic or not turn.answered_at:
         return
     if old := ledger.get(turn.topic):
-        old = _without_guesses(stints.without_turn(old, session, turn.number), [turn])
+        old = without_guesses(stints.without_turn(old, session, turn.number), [turn])
         ledger[old.id] = replace(old, progress="") if old.progress == turn.progress else old
     if new := ledger.get(to):
         new = stints.with_turn(new, session, turn.number, turn.at, turn.answered_at)
@@ -200,7 +200,7 @@ def _remove_emptied(ledger: dict[str, Topic], id_: str, heir: str) -> None:
         edits.remove(ledger, id_)
 
 
-def _without_guesses(topic: Topic, turns: Sequence[Turn]) -> Topic:
+def without_guesses(topic: Topic, turns: Sequence[Turn]) -> Topic:
     """The topic less the decisions that the rules took from these turns."""
     taken = {(turn.answered_at, text) for turn in turns for text in turn.decisions}
     return replace(
@@ -232,7 +232,7 @@ def _described(
     ]
     topic = replace(topic, decisions=tuple(d for d in topic.decisions if d not in reversed_))
     if said.decisions is not None:
-        topic = _without_guesses(topic, own)
+        topic = without_guesses(topic, own)
         for text in filter(None, map(storable, said.decisions[:_DECISIONS_A_VERDICT])):
             topic = edits.decided(topic, edits.cut(text, chars), own[-1].answered_at, by="helper")
 

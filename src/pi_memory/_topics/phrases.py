@@ -78,6 +78,13 @@ _CLOSING = re.compile(
 )
 _UNLESS = re.compile(r"\b(?:not|never|if|once|when|until|after|before)\b|n't\b|[不没别]|如果|等|[以之]后")
 _CLOSING_CHARS = 80
+_OBJECTION = re.compile(
+    rf"^{_POLITE}(?:(?:no|nope)\b(?![\s,]*(?:thank|need|problem|worries|that's (?:all|it|fine)))"
+    r"|actually\b|don't\b|do not\b|revert|undo\b|roll (?:it |that )?back|scratch that"
+    r"|不[对是要行，,]|别|算了|撤[销回]|回[滚退])"
+    r"|\b(?:instead|wrong|(?:is|it's|still) broken|still fail\w*|(?:does|did)(?: not|n't) work)\b"
+    r"|错了|还是不[行对]|改用|换成"
+)
 
 
 def is_greeting(prompt: str) -> bool:
@@ -111,6 +118,11 @@ def closes_topic(prompt: str) -> bool:
     """Whether it says that the work in hand is over, without a condition or a "not"."""
     text = _plain(prompt)
     return len(prompt) <= _CLOSING_CHARS and bool(_CLOSING.search(text)) and not _UNLESS.search(text)
+
+
+def objects(prompt: str) -> bool:
+    """Whether it refuses, corrects or takes back the last reply: "no, use SQLite", "不对"."""
+    return bool(_OBJECTION.search(_plain(prompt)))
 
 
 def _plain(prompt: str) -> str:

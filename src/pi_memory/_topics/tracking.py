@@ -11,7 +11,7 @@ from pi_memory._errors import PiMemoryError, describe
 from pi_memory._llm.helper import Helper
 from pi_memory._recall.query import Query
 from pi_memory._safety.secrets import mask
-from pi_memory._topics import capture, card, choosing, corrections, edits, stints, verdict
+from pi_memory._topics import capture, card, choosing, corrections, edits, phrases, stints, verdict
 from pi_memory._topics.capture import Captured
 from pi_memory._topics.card import Card
 from pi_memory._topics.choosing import Choice
@@ -125,7 +125,9 @@ class Tracker:
                 if not turn.answered_at
             )
             said = said if last.how != "unsure" else Captured()
-            self._edit_by_own_turns(session, "settle", _settling(session, project, earlier, last, said))
+            refused = self._take_refused_turn(session, last)
+            edit = _settling(session, project, earlier, last, said, refused)
+            self._edit_by_own_turns(session, "settle", edit)
             topic = self._pending.topics().get(last.topic)
             last = replace(
                 last,
@@ -247,6 +249,15 @@ class Tracker:
     def _record(self, session: str) -> SessionTopics:
         return self._sessions.get(session).among(self._pending.topics())
 
+    def _take_refused_turn(self, session: str, turn: Turn) -> Turn | None:
+        """The turn before this one, if the user objects to its reply. Its record loses the notes taken."""
+        record = self._record(session)
+        before = next((each for each in reversed(record.turns) if each.answered_at and each.topic), None)
+        if not (before and before.topic == turn.topic and phrases.objects(turn.prompt)):
+            return None
+        self._sessions.put(session, record.with_turns(replace(before, decisions=(), progress="")))
+        return before
+
     def _index(self, project: Project | None) -> TopicIndex:
         index = self._indexes.setdefault(scopes_of(project), TopicIndex())
         index.follow(self._pending.topics(), project)
@@ -270,7 +281,12 @@ class Tracker:
 
 
 def _settling(
-    session: str, project: Project | None, earlier: Sequence[Turn], last: Turn, said: Captured
+    session: str,
+    project: Project | None,
+    earlier: Sequence[Turn],
+    last: Turn,
+    said: Captured,
+    refused: Turn | None,
 ) -> Edit:
     """The one edit of a reply: file its turns, and write what it says to the last one's topic."""
 
@@ -280,10 +296,20 @@ def _settling(
                 topic = stints.with_turn(topic, session, turn.number, turn.at, turn.answered_at)
                 if topic.is_unplaced and project:
                     topic = replace(topic, project=str(project.root), project_id=project.id)
-                topic = _with_reply(topic, last, said) if turn is last else topic
+                if turn is last:
+                    topic = _with_reply(_without_reply(topic, refused) if refused else topic, last, said)
                 topics[topic.id] = replace(topic, last_updated=turn.answered_at)
 
     return edit
+
+
+def _without_reply(topic: Topic, turn: Turn) -> Topic:
+    """The topic less what the rules took from a reply that the user refused, and open again if it closed."""
+    topic = corrections.without_guesses(topic, [turn])
+    if topic.status == turn.status == "done":
+        outcome = "" if topic.outcome == topic.progress else topic.outcome
+        topic = replace(topic, status="in_progress", outcome=outcome)
+    return replace(topic, progress="") if topic.progress == turn.progress else topic
 
 
 def _with_reply(topic: Topic, turn: Turn, said: Captured) -> Topic:
