@@ -37,6 +37,22 @@ def test_going_back_on_a_change_stays(chat, prompt):
     assert logo and chat.prompt(prompt).topic == logo
 
 
+@pytest.mark.parametrize(
+    ("earlier", "step", "way_back"),
+    [
+        ("Write tests for the payment module", "continue with the tests", "continue with the tests thing"),
+        ("Write tests for the payment module", "ok, carry on with tests", "about the tests thing"),
+        ("给订单导出接口写单元测试", "继续写单元测试", "继续单元测试那个"),
+    ],
+)
+def test_the_next_step_is_not_filed_under_another_sessions_work(chat, earlier, step, way_back):
+    other = chat.turn(earlier, session="two").topic
+    logo = chat.turn(*LOGO).topic
+    topic, card = chat.turn(step)
+    assert topic == logo and "Possibly related" in card and earlier in card
+    assert chat.turn(way_back).topic == chat.turn(step, session="three").topic == other
+
+
 def test_a_return_in_chinese(chat):
     login = chat.turn("登录页面偶尔超时，帮我查一下原因", "结论：连接池过小，已从 5 调到 20。").topic
     export = chat.turn("换个话题，给订单列表加个导出 Excel 的功能", "已加上导出按钮。").topic

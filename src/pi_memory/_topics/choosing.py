@@ -51,10 +51,12 @@ def choose(
         return Choice(active or _latest_open(index, project), "continue")
 
     name = phrases.way_back(text)
+    named = None
     if name is not None:
         named = index.named(name, session.trail) if name else _previous(session, topics, index, project)
-        if named:
-            return Choice(named, "named")
+    is_a_step = name and active and active.is_open and phrases.may_name_a_step(text)
+    if named and (named.id in session.trail or not is_a_step):
+        return Choice(named, "named")
 
     terms = matching.terms_of(prompt.gist)
     if not active:
@@ -72,9 +74,9 @@ def choose(
     if not active.is_open and not (prompt.filler or prompt.terse):
         return _new(terms, session, index, threshold)
     unknown_name = name and matching.terms_of(name).isdisjoint(_terms_known_of(active, session))
-    return Choice(
-        active, "unsure" if unknown_name else "stay", score, _related(terms, session, index, threshold)
-    )
+    related = named if named and named.id not in session.recalled else None
+    related = related or _related(terms, session, index, threshold)
+    return Choice(active, "unsure" if unknown_name else "stay", score, related)
 
 
 def _new(terms: matching.Terms, session: SessionTopics, index: TopicIndex, threshold: float) -> Choice:

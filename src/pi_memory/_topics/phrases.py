@@ -33,7 +33,8 @@ _WAYS_BACK = (
         rf"{_POLITE}(?:(?:can we |(?:go(?:ing)?|get(?:ting)?|com(?:e|ing)|switch(?:ing)?) )*back (?:to|on)"
         r"|return(?:ing)? to|(?:continue|carry on|resume|pick up)(?: working| work)?(?: with| on)?"
         r"|where (?:are|were) we (?:with|on)|where did we (?:get to|leave off) (?:with|on)"
-        r"|what did we (?:decide|do|say) (?:about|on|for|with)|(?:about|as for|regarding) (?=th(?:e|at) )"
+        r"|what did we (?:decide|do|say) (?:about|on|for|with)"
+        r"|(?:about|as for|regarding)(?= th(?:e|at) [^,;:]+ (?:thing|stuff|task|topic)\b)"
         rf"|回到|说回|回头看?|继续[做说弄搞]?|接着[做说弄搞]?)(?![a-z]){_CLAUSE}"
     ),
     # "刚才登录那个…", "上次那个导出的问题"
@@ -48,6 +49,11 @@ _WAYS_BACK = (
         rf"{_POLITE}th(?:e|at) (.+?) (?:from|we (?:did|started|discussed)) "
         r"(?:earlier|before|yesterday|last (?:time|week))"
     ),
+)
+_MAY_BE_A_STEP = re.compile(rf"{_POLITE}(?:continue|carry on|继续|接着)")
+_POINTS_ELSEWHERE = re.compile(
+    r"\b(?:thing|stuff|task|topic|work|earlier|previous|yesterday|last (?:time|week))\b"
+    r"|那[个边块件]|任务|话题|刚才|之前|上[次回]|昨天"
 )
 _VAGUE = re.compile(
     r"\b(?:thing|stuff|task|topic|work(?:ing)?|issue|problem|bug|business|one|doing|feature|yesterday)s?\b"
@@ -107,6 +113,12 @@ def way_back(prompt: str) -> str | None:
         return name
     # "Go back to the previous one" may mean a version, so the work itself must be spoken of.
     return "" if _EARLIER.search(match[1]) and _WORK.search(match[1]) else None
+
+
+def may_name_a_step(prompt: str) -> bool:
+    """Whether its way back could as well be a step of the work in hand: "continue with the tests"."""
+    text = _plain(prompt)
+    return bool(_MAY_BE_A_STEP.match(text)) and not _POINTS_ELSEWHERE.search(text)
 
 
 def announces_change(prompt: str) -> bool:
