@@ -1,5 +1,7 @@
 """A correction of the user's entry: what models see until the user answers, and how often it waits."""
 
+import json
+
 import pytest
 
 from support.learning import LearningFolder, export
@@ -93,3 +95,13 @@ def test_the_notice_tells_a_replacement_from_an_addition(folder):
     with folder.sidecar() as sidecar:
         news = sidecar.ask("start", dialogs=True)["news"]
     assert news == f'Learned "Two." and 1 more. Replaced "{OLD}" with "{NEW}". See /memory new.'
+
+
+@pytest.mark.parametrize(("days", "waits"), [(1, NEW), (0, "Packages are installed with pnpm.")])
+def test_consolidation_adds_no_second_item_and_the_later_words_wait(folder, days, waits):
+    [own] = folder.save(OLD, user=True, days=3)
+    propose(folder, own)
+    [learned] = folder.save("Packages are installed with pnpm.", days=days)
+    folder.llm.default = json.dumps([{"op": "replace", "old": own.id, "by": learned.id}])
+    folder.consolidate("--force")
+    assert (folder.waiting(), folder.texts()) == ([(waits, OLD)], [OLD])

@@ -260,11 +260,11 @@ class Review:
 def _compete(one: Proposal, other: Proposal) -> bool:
     """Whether two proposals are versions of one correction, as when a tool and then the drain make it.
 
-    A consolidation's stand apart, since each holds a fact that it took out of memory.
+    Two of consolidation's stand apart, since each holds a different fact that it took out of memory.
     """
     same_place = one.session == other.session or one.entry.project_id == other.entry.project_id
     same_entry = {old.id for old in one.targets} & {old.id for old in other.targets}
-    return same_place and bool(same_entry) and "consolidate" not in (one.who, other.who)
+    return same_place and bool(same_entry) and not one.who == other.who == "consolidate"
 
 
 def _made_at(proposal: Proposal) -> str:

@@ -157,6 +157,7 @@ def apply(step: Step, review: Review, operations: Sequence[Operation], settings:
                 None,
                 settings,
                 replaces=keep,
+                at=rival.timestamp,
                 context=keep.context,
             )
             if outcome.status == "review":
