@@ -105,3 +105,12 @@ def test_consolidation_adds_no_second_item_and_the_later_words_wait(folder, days
     folder.llm.default = json.dumps([{"op": "replace", "old": own.id, "by": learned.id}])
     folder.consolidate("--force")
     assert (folder.waiting(), folder.texts()) == ([(waits, OLD)], [OLD])
+
+
+def test_a_subagents_cap_says_what_is_disputed(folder, own):
+    propose(folder, own)
+    with folder.sidecar() as sidecar:
+        cap, own_cap = (sidecar.ask("cap", subagent=each)["cap"]["text"] for each in (True, False))
+        careful = sidecar.ask("cap", subagent=True, settings={"review": 1})["cap"]["text"]
+    assert f"[disputed] {OLD} (id {own.id})\n  Proposed: {NEW}" in cap
+    assert OLD in own_cap and NEW not in own_cap + careful

@@ -3,10 +3,14 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pi_memory._actions import review
+from pi_memory._actions.caps import render_cap
 from pi_memory._entries.model import Entry
 from pi_memory._entries.review import Proposal
 from pi_memory._recall import render
+from pi_memory._recall.cap import Cap
 from pi_memory._services import Caller, Services
 
 SETTLED = ""
@@ -37,6 +41,13 @@ def dispute_notes(
     lines += [f"The note with id {render.quoted(id_)} is no longer disputed." for id_ in ended]
     marks = {old.id: proposal.id for old, proposal in new} | dict.fromkeys(ended, SETTLED)
     return DisputeNotes("\n".join(lines), marks)
+
+
+def cap_with_disputes(services: Services, caller: Caller) -> Cap:
+    """The caller's cap. A subagent gets nothing before its prompts, so its cap says what is disputed."""
+    cap = render_cap(services, caller)
+    notes = dispute_notes(services, caller, cap.seen, {}).text if caller.subagent else ""
+    return replace(cap, text=f"{cap.text}\n\n{notes}") if notes else cap
 
 
 def _describe(old: Entry, proposal: Proposal) -> str:

@@ -23,6 +23,7 @@ from pi_memory._recall.cap import Cap
 from pi_memory._services import Caller, Services
 from pi_memory._session import announced
 from pi_memory._session.context import WITHDRAWN
+from pi_memory._session.disputes import cap_with_disputes
 from pi_memory._session.given import Given, given_to
 from pi_memory._session.session import Injection, Session
 from pi_memory._workspace import settings
@@ -184,7 +185,7 @@ def _cap_that_fits(host: HookedHost, session: Session) -> Cap:
     caller, chars = session.caller, min(session.caller.settings.cap_chars, host.max_size)
     while True:
         smaller = dataclasses.replace(caller, settings=dataclasses.replace(caller.settings, cap_chars=chars))
-        cap = caps.render_cap(session.services, smaller)
+        cap = cap_with_disputes(session.services, smaller)
         if (size := host.size_of(_fenced(cap))) <= host.max_size:
             return cap
         chars = min(chars, len(_fenced(cap))) * host.max_size // size

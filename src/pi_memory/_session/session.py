@@ -30,7 +30,7 @@ from pi_memory._session.context import (
     ModelContext,
     find_corrections,
 )
-from pi_memory._session.disputes import DisputeNotes, dispute_notes
+from pi_memory._session.disputes import DisputeNotes, cap_with_disputes, dispute_notes
 from pi_memory._session.message import compose
 from pi_memory._session.trace import timed
 
@@ -107,7 +107,7 @@ class Session:
 
     def cap(self) -> Cap:
         """The digest of entries that the session starts with."""
-        return Cap() if self.is_off else caps.render_cap(self.services, self.caller)
+        return Cap() if self.is_off else cap_with_disputes(self.services, self.caller)
 
     def prompt(self, text: str, context: ModelContext, deadline: float) -> Injection:
         """Preflight: decide what the model gets before this prompt, by `deadline` on `time.monotonic`."""
