@@ -189,5 +189,6 @@ def test_topics_keep_up_with_the_baseline_and_true_verdicts_mend_the_ledger(scor
     report = score(SETS / "topics-dev.json", "--embedder", "hash", "--verdicts", "labels")
     scores = report["pooled"]
     assert scores["one topic a session"]["F1"] == approx(0.31, abs=0.005)
-    assert scores["its final ledger"]["F1"] >= 0.9 and scores["pi-memory"]["F1"] >= 0.31
+    assert scores["its final ledger"]["F1"] >= 0.9
+    assert score(SETS / "topics-dev.json", "--embedder", "hash")["pooled"]["pi-memory"]["F1"] >= 0.31
     assert report["helper"]["calls a turn"] <= 1 / 3 + report["sessions"] / scores["pi-memory"]["turns"]

@@ -389,7 +389,8 @@ def test_the_agents_tools_and_shell_never_touch_what_is_the_users(box):
     assert all("review" in results[at] for at in (2, 3, 4, 6))
     live = {entry["text"]: entry["user"] for entry in box.json("list")}
     assert live == {VPN: True, "The build needs Node 24": False, "From the shell": False}
-    assert [proposal["action"] for proposal in box.json("review")] == ["add", "replace", "forget"]
+    # The request to forget the entry has taken the place of the same session's request to replace it.
+    assert [proposal["action"] for proposal in box.json("review")] == ["add", "forget"]
     assert all(is_prefix(*pair) for pair in itertools.pairwise(box.llm.requests))
 
     (learned,) = [entry["id"] for entry in box.json("list") if "Node" in entry["text"]]

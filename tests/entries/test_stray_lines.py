@@ -100,7 +100,7 @@ def test_prose_is_a_note_and_no_problem(terminal):
 def test_our_template_and_the_originals_hints_are_not_prose(terminal):
     shutil.copytree(DATA / "legacy" / "pi-memory-data", terminal.folder)
     terminal.json("remember", "In a new file", "--project")
-    assert terminal.json("status")["notes"] == []
+    assert terminal.json("status", env={"PI_MEMORY_CAP_CHARS": "100000"})["notes"] == []
     shutil.rmtree(terminal.folder)
     assert status_of(terminal, "# Memory\n\n## Todos\n\n<!-- Open items,\n  one a line -->\n")["notes"] == []
 

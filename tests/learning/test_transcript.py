@@ -159,7 +159,7 @@ def test_a_huge_message_keeps_its_ends_and_no_half_of_a_secret(folder, session):
 
 
 def test_a_large_file_is_streamed(folder, session):
-    for _ in range(200):
+    for _ in range(400):
         session.say("x" * 100_000, "toolResult")
     session.say("The end.")
     texts(folder, SESSIONS / "plain.jsonl")  # so that imports are not counted

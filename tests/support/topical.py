@@ -5,6 +5,8 @@ import re
 import uuid
 from typing import NamedTuple
 
+from pi_memory._workspace.folder import Folder
+
 from support.conversation import Conversation
 
 WEBHOOK = (
@@ -30,7 +32,8 @@ class LedgerFile:
         self.path.parent.mkdir(exist_ok=True)
         draft = self.path.with_suffix(".draft")
         draft.write_text(json.dumps({"version": 1, "config": config, "topics": rows}), "utf-8")
-        draft.replace(self.path)
+        with Folder(self.path.parent).lock():  # an earlier test's last turn may still be on its way to disk
+            draft.replace(self.path)
 
     def read(self):
         return json.loads(self.path.read_bytes())

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pi_memory._hosts import pi
+from pi_memory._hosts import one_shot
 from pi_memory._workspace import windows
 
 
@@ -41,9 +41,9 @@ def test_a_time_out_has_taskkill_end_the_whole_tree(home, monkeypatch):
     taskkill.write_text(f'#!/bin/sh\necho "$@" >"{home}/called"\n')
     taskkill.chmod(0o755)
     monkeypatch.setenv("SYSTEMROOT", str(home))
-    monkeypatch.setattr(pi, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(one_shot, "sys", SimpleNamespace(platform="win32"))
     with subprocess.Popen([sys.executable, "-c", ""]) as child:
-        pi._kill_with_children(child)
+        one_shot._kill_with_children(child)
     assert (home / "called").read_text() == f"/F /T /PID {child.pid}\n"
 
 

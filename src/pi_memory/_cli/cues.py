@@ -9,7 +9,6 @@ from pi_memory._cli.base import Invocation, as_path, cli, fail_on, pass_run
 from pi_memory._learning.report import RunOptions
 from pi_memory._wording import reports
 from pi_memory._wording.entries import count
-from pi_memory._workspace.folder import is_team
 
 
 @cli.command("cues")
@@ -33,7 +32,6 @@ def cues_command(run: Invocation, entry_id: str | None, path: str | None, write:
         run.show(number, f"Set the cues of {count(number, 'entry', 'entries')}.")
     else:
         options = RunOptions(force=True, progress=run.progress)
-        own = [scope for scope in run.caller.scopes if not is_team(scope)]
-        report = upkeep.write_cues(run.services, run.caller, options, own)
+        report = upkeep.write_cues(run.services, run.caller, options, run.caller.scopes)
         run.show(report, reports.cues(report))
         fail_on(report.failures)

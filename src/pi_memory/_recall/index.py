@@ -80,16 +80,15 @@ class Index:
         *,
         deadline: float | None = None,
         context: str = "",
-        error: bool = False,
     ) -> Ranking:
-        """The entries of these scopes for a prompt, or with `error` for a failed command's output.
+        """The entries of these scopes for a prompt, or for a failed command's output.
 
         `context` tells of the work in hand, and is used when a terse prompt finds nothing by itself.
         """
         limits = Limits(settings.top_k, settings.min_relevance, settings.mmr_lambda)
         if limits.threshold and query.filler:
             return Ranking()
-        if limits.threshold and error:
+        if limits.threshold and query.is_failure:
             threshold = limits.threshold + (1 - limits.threshold) * _ERROR_STRICTNESS
             limits = limits._replace(threshold=threshold)
         deadline = None if deadline is None else deadline - _RESERVE_SECONDS
@@ -106,7 +105,7 @@ class Index:
             # The words are matched while another process embeds the prompt.
             shortlist = self._by_words(query, indexes, places := max(limits.top_k + MISSES, LEADING))
             unembedded = [index for index in indexes if index.unembedded(1)]
-            if not error:
+            if not query.is_failure:
                 self._wait_while_loading(deadline)
             if (vector := query.vector(deadline)) is not None:
                 for index in list(unembedded):
@@ -115,7 +114,7 @@ class Index:
                     generations = _generations(indexes)
                     shortlist.reread(index)
             best = self._best(shortlist, vector, in_step)
-            if in_step and not error:
+            if in_step and not query.is_failure:
                 self._remember(self._leading, (hash(query.text), vector is None, generations), best[:LEADING])
             ranking = choose(best, limits, semantic=vector is not None)
             if context and not ranking.hits:

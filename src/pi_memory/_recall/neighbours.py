@@ -28,7 +28,8 @@ def nearest(
 ) -> Neighbours:
     """One entry's neighbours in one index. `vector` is that of its first chunk, raw; else words decide."""
     by_words, cosines = _by_words(index, entry, limit), {}
-    if vector is not None and (centre := centre_for(identity, index.meta())) is not None:
+    centre = centre_for(identity, index.meta()) if _knows_meaning(identity) else None
+    if vector is not None and centre is not None:
         vector = centred(vector, centre)
         for each in index.candidates({*by_words, *index.by_signs(vector, _BY_SIGNS + limit)}):
             if each.vectors:
@@ -48,7 +49,7 @@ def nearest_of_each(
     """
     meta, own = index.meta(), index.numbers_of(entries)
     numbers, vectors = index.first_vectors()
-    rows = {number: row for row, number in enumerate(numbers)}
+    rows = {number: row for row, number in enumerate(numbers)} if _knows_meaning(identity) else {}
     asking = {number: place for place, number in enumerate(n for n in own.values() if n in rows)}
     if asking:
         found, products = nearest_vectors(vectors, vectors[[rows[n] for n in asking]], limit + 1)
@@ -66,6 +67,11 @@ def nearest_of_each(
         elif len(rows) < meta.entries:
             by_words = [other for other in _by_words(index, entry, limit) if other not in rows]
         yield _ranked(index, entry, cosines, by_words, limit, True)
+
+
+def _knows_meaning(identity: Identity) -> bool:
+    """Hashed words only estimate the share of common words, and in a large store some collide."""
+    return identity.provider != "hash"
 
 
 def _terms(entry: Entry) -> frozenset[str]:

@@ -47,12 +47,18 @@ _NOT_ASKING = re.compile(
 )
 """A prompt that changes the todos, or is about a program that keeps some."""
 _WORD = re.compile(rf"[^\W{CJK}]+(?:[-./][^\W{CJK}]+)*")
+_ERROR_NAME = re.compile(
+    r"\b(?!ERRORS?\b)(?:E[A-Z]{4,20}|ERR_\w{1,60}|[A-Z]\w{1,60}(?:Error|Exception)|[A-Z]{1,4}-?\d{3,5})\b"
+)
+"""EADDRINUSE, ERR_REQUIRE_ESM, KeyError, TS2345."""
 
 
 class Query:
     """A prompt with its secrets masked. Given an embedder that is ready, its embedding starts at once."""
 
-    def __init__(self, prompt: str, embedder: "Embedder | None") -> None:
+    def __init__(self, prompt: str, embedder: "Embedder | None", *, is_failure: bool = False) -> None:
+        self.is_failure = is_failure
+        """It is no prompt, but the output of a command that failed."""
         self.text = _masked(prompt).strip()
         self.gist = gist(self.text)
         self._embedder = embedder
@@ -66,6 +72,11 @@ class Query:
     @cached_property
     def gist_terms(self) -> frozenset[str]:
         return self.terms if self.gist == self.text else frozenset(tokens(self.gist))
+
+    @cached_property
+    def error_names(self) -> frozenset[str]:
+        """The terms that are the names or codes of errors."""
+        return frozenset(term for name in set(_ERROR_NAME.findall(self.text)) for term in tokens(name)[-1:])
 
     @property
     def filler(self) -> bool:

@@ -30,6 +30,8 @@ _WORDS_ALONE, _SHARE_WEIGHT = 1.8, 0.3
 """Without vectors the words count this much more, and so does their share of the prompt."""
 _OUTSIDE_GIST, _CJK_PAIR = 0.3, 0.7
 """Weights of a term that only the bulk of a long paste has, and of a pair that may straddle two words."""
+_ERROR_NAME = 3.0
+"""The weight of an error's name in a failed command's output, where it says more than the other words."""
 _LEAST_ENTRIES = 50
 """A smaller store tells nothing of which terms are rare, and counts as one of this size."""
 _LONG_ENTRY_TERMS = 100
@@ -132,6 +134,8 @@ def meanings(vector: Vector, entries: Sequence[EntryVectors]) -> list[Meaning]:
 
 
 def _kind_weight(term: str, query: Query) -> float:
+    if query.is_failure and term in query.error_names:
+        return _ERROR_NAME
     return (1.0 if term in query.gist_terms else _OUTSIDE_GIST) * (_CJK_PAIR if is_cjk(term) else 1.0)
 
 

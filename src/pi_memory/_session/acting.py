@@ -62,8 +62,8 @@ def _explaining(services: Services, caller: Caller, error: str, deadline: float)
 
     if not error.strip():
         return []
-    by_words = Query(error, None)
-    ranking = services.index.rank(by_words, caller.scopes, caller.settings, deadline=deadline, error=True)
+    by_words = Query(error, None, is_failure=True)
+    ranking = services.index.rank(by_words, caller.scopes, caller.settings, deadline=deadline)
     return [dataclasses.replace(hit, reason=FOR_A_FAILURE) for hit in ranking.hits]
 
 
