@@ -20,8 +20,20 @@ from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import POLICY_VERSION, mask
 from pi_memory._services import Caller, Services
 from pi_memory._workspace.folder import GLOBAL
+from pi_memory._workspace.state import digest
 
 _CANDIDATES_SHOWN = 5
+
+
+class Outdated(PiMemoryError):
+    """An edit was refused, since the entry has changed since the user saw it."""
+
+    def __init__(self, current: Entry) -> None:
+        super().__init__(
+            f"Not saved: this entry changed meanwhile. It is now in {current.section}"
+            f"{', ticked off,' if current.done else ''} and reads: “{brief(current.full_text, 400)}”"
+        )
+        self.current = current
 
 
 def remember(
@@ -69,26 +81,46 @@ def edit(
     section: str | None = None,
     scope: str | None = None,
     done: bool | None = None,
+    version: str | None = None,
 ) -> Outcome:
-    """Reword an entry, move it or tick it off; what is None stays. It keeps its id."""
+    """Reword an entry, move it or tick it off; what is None stays. It keeps its id.
+
+    `version` is the `version_of` the entry that the user saw. If it has another now, this raises `Outdated`.
+    """
     with writing(services, caller, "edit") as step:
         old = find(services, caller, entry_id)
-        chosen = parse_section(section, old.section)
-        target = parse_scope(caller, scope, chosen) if scope else old.project_id
-        if old.team:
-            _refuse_model(caller, old)
-            if target == GLOBAL:
-                raise PiMemoryError(f"A team entry cannot be global. First run `pi-memory unshare {old.id}`.")
-            target = old.project_id
-        done = old.done if done is None else done
-        new = replace(old, section=chosen, project_id=target, done=done)
+        if version not in (None, version_of(old)):
+            raise Outdated(old)
+        new = _placed(caller, old, section, scope, done)
         if text is None:
             outcome = _move_or_tick(caller, step, old, new)
         else:
-            outcome = _put(services, caller, step, text, chosen, target, old, done=done)
+            outcome = _put(services, caller, step, text, new.section, new.project_id, old, done=new.done)
             if outcome.status == "repeat" and outcome.entry == old != new:  # the words are as they were
                 outcome = _move_or_tick(caller, step, old, new)
     return _as_stored(services, [outcome])[0]
+
+
+def edit_many(
+    services: Services,
+    caller: Caller,
+    ids: Iterable[str],
+    *,
+    section: str | None = None,
+    scope: str | None = None,
+    done: bool | None = None,
+) -> list[Outcome]:
+    """Move entries or tick them off as one step: all of them, or none."""
+    with writing(services, caller, "edit") as step:
+        return [
+            _move_or_tick(caller, step, old, _placed(caller, old, section, scope, done))
+            for old in _find_each(services, caller, ids)
+        ]
+
+
+def version_of(entry: Entry) -> str:
+    """A digest that changes when an entry is reworded, moved or ticked off."""
+    return digest(entry.full_text, entry.section, entry.project_id, entry.done)
 
 
 def supersede(services: Services, caller: Caller, old: Entry, new: Entry) -> Entry:
@@ -110,16 +142,24 @@ def forget(services: Services, caller: Caller, entry_id: str) -> Outcome:
 
     A team entry is only hidden from this user, and stays in its file.
     """
+    return forget_many(services, caller, [entry_id])[0]
+
+
+def forget_many(services: Services, caller: Caller, ids: Iterable[str]) -> list[Outcome]:
+    """`forget` for several entries, as one step."""
+    outcomes = []
     with writing(services, caller, "forget") as step:
-        entry, reason = find(services, caller, entry_id), ""
-        if entry.team:
-            _refuse_model(caller, entry)
-            step.note(Change(id=entry.id, op=HIDE))
-        elif caller.is_user:
-            step.remove(entry, op="forget")
-        else:
-            reason = services.review.retract(step, entry, caller.settings)
-    return Outcome("review" if reason else "forgotten", entry, reason=reason)
+        for entry in _find_each(services, caller, ids):
+            reason = ""
+            if entry.team:
+                _refuse_model(caller, entry)
+                step.note(Change(id=entry.id, op=HIDE))
+            elif caller.is_user:
+                step.remove(entry, op="forget")
+            else:
+                reason = services.review.retract(step, entry, caller.settings)
+            outcomes.append(Outcome("review" if reason else "forgotten", entry, reason=reason))
+    return outcomes
 
 
 def list_entries(services: Services, caller: Caller, *, everywhere: bool = False) -> list[Entry]:
@@ -198,6 +238,23 @@ def parse_scope(caller: Caller, name: str | None, section: Section) -> str:
     if not caller.project:
         raise PiMemoryError("The home folder is no project. Go to a project's folder, or save globally.")
     return caller.project.id
+
+
+def _find_each(services: Services, caller: Caller, ids: Iterable[str]) -> list[Entry]:
+    with services.store.cached_reads():
+        return list(dict.fromkeys(find(services, caller, id_) for id_ in ids))
+
+
+def _placed(caller: Caller, old: Entry, section: str | None, scope: str | None, done: bool | None) -> Entry:
+    """An entry in the section and scope that were named, and ticked off or not; what is None stays."""
+    chosen = parse_section(section, old.section)
+    target = parse_scope(caller, scope, chosen) if scope else old.project_id
+    if old.team:
+        _refuse_model(caller, old)
+        if target == GLOBAL:
+            raise PiMemoryError(f"A team entry cannot be global. First run `pi-memory unshare {old.id}`.")
+        target = old.project_id
+    return replace(old, section=chosen, project_id=target, done=old.done if done is None else done)
 
 
 def _refuse_model(caller: Caller, entry: Entry) -> None:

@@ -59,6 +59,8 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     """Who said a message: "user" or "assistant"."""
     reopen: str = ""
     """The shell command that opens the session again; empty if it has no file on this machine."""
+    agent: str = ""
+    """The agent that wrote that file, such as "pi"."""
 
 
 class PastWork(msgspec.Struct, frozen=True):
@@ -119,6 +121,13 @@ def log(
         return read()
     transcripts.catch_up(services, progress=progress)
     return read()
+
+
+def sessions_of(services: Services, caller: Caller, topic: Topic) -> list[Work]:
+    """Each session's work on one topic, newest first."""
+    transcripts.catch_up(services)
+    with open_index(services.folder) as index:
+        return list(_Finder(services, caller, index, [topic.project_id], ()).sessions([topic], 0)[0])
 
 
 def search_past(
@@ -260,7 +269,7 @@ class _Finder:
         title, *fields = map(mask, _fields(topic))
         best = max([title, *fields], key=lambda field: len(self._met(phrases.terms_of(field))))
         text = title if best == title else f"{title}: {phrases.excerpt(best, self.clauses, EXCERPT_CHARS)}"
-        known = self.index.session_with_id(session) if session else None
+        agent, reopen = self._agent_and_command(self.index.session_with_id(session) if session else None)
         return Work(
             kind="topic",
             at=_local_time(at),
@@ -270,10 +279,12 @@ class _Finder:
             text=text,
             project_id=topic.project_id,
             topic=topic.id,
-            reopen=self._reopen(known),
+            reopen=reopen,
+            agent=agent,
         )
 
     def _message(self, message: IndexedMessage, session: IndexedSession, at: int) -> Work:
+        agent, reopen = self._agent_and_command(session)
         return Work(
             kind="message",
             at=_local_time(at),
@@ -283,14 +294,17 @@ class _Finder:
             text=mask(phrases.excerpt(message.text, self.clauses, EXCERPT_CHARS)),
             project_id=session.scope or "",
             role=message.role,
-            reopen=self._reopen(session),
+            reopen=reopen,
+            agent=agent,
         )
 
-    def _reopen(self, session: IndexedSession | None) -> str:
+    def _agent_and_command(self, session: IndexedSession | None) -> tuple[str, str]:
+        """The agent that wrote a session's file, and the command that reopens it."""
         if session and session.file:
             with suppress(NotASession, OSError):
-                return host_of(Path(session.file)).reopen_command(Path(session.file))
-        return ""
+                host = host_of(Path(session.file))
+                return host.name, host.reopen_command(Path(session.file))
+        return "", ""
 
     @cached_property
     def _project_names(self) -> dict[str, str]:

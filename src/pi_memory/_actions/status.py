@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import date
 
 import msgspec
 
@@ -151,6 +152,11 @@ def status(services: Services, caller: Caller) -> Status:
         problems=list(dict.fromkeys(problems)),
         notes=notes,
     )
+
+
+def helper_spend(services: Services, days: int) -> dict[date, spend.Spend]:
+    """What the helper model spent on each of the last so many days."""
+    return spend.spent_by_day(services.state, days)
 
 
 @contextmanager

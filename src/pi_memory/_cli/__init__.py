@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from pi_memory._cli import context, cues, entries, log, projects, setup, team, topics, upkeep  # noqa: F401 - each adds its commands
+from pi_memory._cli import context, cues, entries, log, projects, setup, team, topics, upkeep, viewer  # noqa: F401 - each adds its commands
 from pi_memory._cli.base import Invocation, cli, warn
 
 

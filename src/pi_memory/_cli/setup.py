@@ -8,6 +8,7 @@ import click
 from pi_memory import _hook
 from pi_memory._actions import recall, setup, switch
 from pi_memory._cli.base import Invocation, as_path, cli, pass_run, warn
+from pi_memory._cli.viewer import viewer_options
 from pi_memory._errors import PiMemoryError
 from pi_memory._hosts import HOSTS
 from pi_memory._sidecar import client
@@ -16,11 +17,16 @@ from pi_memory._wording.entries import count
 
 
 @cli.command()
-def demo_command() -> None:
+@click.option("--ui", is_flag=True, help="Open the viewer on sample data instead.")
+@viewer_options
+def demo_command(ui: bool, port: int, no_open: bool) -> None:
     """Show recall at work, in a scratch folder. Needs no key and no Pi."""
-    from pi_memory._cli.demo import show_demo
+    from pi_memory._cli import demo
 
-    show_demo()
+    if ui:
+        demo.show_viewer(port, open_browser=not no_open)
+    else:
+        demo.show_demo()
 
 
 _agent_argument = click.argument(

@@ -160,12 +160,12 @@ class History:
         self._tombstones: tuple[Stamps, list[Change]] = {}, []
 
     @contextmanager
-    def one_step(self) -> Iterator[None]:
-        """Hold the write lock, and record all that happens meanwhile as one step."""
+    def one_step(self) -> Iterator[str]:
+        """Hold the write lock, and record all that happens meanwhile as one step. Yields that step's id."""
         with self._folder.lock():
             self._step = new_id()
             try:
-                yield
+                yield self._step
             finally:
                 self._step = ""
 
@@ -247,8 +247,9 @@ class History:
     def conflicts(self) -> list[Change]:
         """The conflicts that sync has recorded, and that the user has not resolved by keeping both."""
         found = self._where(f"{_NOT_ADD_OR_EDIT} AND op IN ('conflict', 'resolve')")
-        resolved = {change.id for change in found if change.op == "resolve"}
-        return [change for change in found if change.id not in resolved]
+        undone = self.undone_steps() if found else set()
+        resolved = {change.id for change in found if change.op == "resolve" and change.step not in undone}
+        return [change for change in found if change.op == "conflict" and change.id not in resolved]
 
     def standing(self, ops: Sequence[str]) -> list[Change]:
         """The changes with one of these `op`, none of them "add" or "edit", that were not undone."""

@@ -63,12 +63,12 @@ class StaleMarks:
                 if new != old:
                     self._by_scope.put(scope, new)
 
-    def dismiss(self, entry: Entry) -> None:
-        """Take the mark off an entry, until it has another reason."""
+    def dismiss(self, entry: Entry, *, dismissed: bool = True) -> None:
+        """Take the mark off an entry, until it has another reason. With `dismissed` False, put it back."""
         with self._state.transaction():
             marks = self._marks_in(entry.project_id)
             if mark := marks.get(entry.id):
-                self._by_scope.put(entry.project_id, marks | {entry.id: replace(mark, dismissed=True)})
+                self._by_scope.put(entry.project_id, marks | {entry.id: replace(mark, dismissed=dismissed)})
 
     def erase(self, ids: Collection[str]) -> None:
         """For a purge, since a reason repeats a path from its entry."""

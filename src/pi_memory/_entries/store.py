@@ -328,6 +328,15 @@ class Store:
         withheld = self._withheld_in(scope).ids
         return (entry for entry in self._scopes[scope].newest_first(section, own) if entry.id not in withheld)
 
+    def ticked_off(self, scope: str) -> list[Entry]:
+        """A scope's entries that are ticked off. It parses only the files that have any."""
+        names = [
+            name
+            for name, summary in self._read(scope, lambda scope_files: scope_files.summaries).items()
+            if summary.entries > sum(kind.count for kind in summary.open_entries)
+        ]
+        return [entry for entry in self.entries_in(scope, names) if entry.done]
+
     def lookup(self, ids: Iterable[str], scopes: Iterable[str]) -> dict[str, Entry]:
         """The live entries that have exactly these ids, by id."""
         wanted, found = list(ids), dict[str, Entry]()

@@ -1,6 +1,6 @@
 """The helper model's daily limits, counted in one place for every process of a memory folder."""
 
-from datetime import date
+from datetime import date, timedelta
 
 import msgspec
 
@@ -33,6 +33,13 @@ def spent_today(state: State) -> Spend:
     return _days(state).get(str(date.today())) or Spend()
 
 
+def spent_by_day(state: State, days: int) -> dict[date, Spend]:
+    """The spend of each of the last so many days, ending with today."""
+    kept, today = _days(state).all(), date.today()
+    wanted = (today - timedelta(days=back) for back in reversed(range(days)))
+    return {day: kept.get(str(day), Spend()) for day in wanted}
+
+
 def limit_reached(state: State, settings: Settings) -> bool:
     """Whether either of the daily limits in these settings is used up."""
     spent = spent_today(state)
@@ -50,11 +57,11 @@ def reserve(state: State, settings: Settings, tokens: int) -> None:
         add(state, 1, tokens)
 
 
-def add(state: State, calls: int, tokens: int) -> None:
-    """Add to today's spend. `tokens` is negative where a call took fewer than were reserved."""
+def add(state: State, calls: int, tokens: int, day: date | None = None) -> None:
+    """Add to a day's spend, or today's. `tokens` is negative where a call took fewer than were reserved."""
     with state.transaction():
-        spent = spent_today(state)
-        _days(state).put(str(date.today()), Spend(spent.calls + calls, max(spent.tokens + tokens, 0)))
+        spent = _days(state).get(key := str(day or date.today())) or Spend()
+        _days(state).put(key, Spend(spent.calls + calls, max(spent.tokens + tokens, 0)))
 
 
 def _days(state: State) -> Records[Spend]:

@@ -25,13 +25,13 @@ class Preview(msgspec.Struct, frozen=True):
     notices: list[str]
 
 
-def preview(services: Services, caller: Caller, prompt: str | None) -> Preview:
-    """The cap and, given a prompt, what that would add. Unlike a real turn, it waits for the embedder."""
+def preview(services: Services, caller: Caller, prompt: str | None, *, wait: bool = True) -> Preview:
+    """The cap and, given a prompt, what that would add. Unlike a real turn, it can `wait` for the index."""
     newcomer = dataclasses.replace(caller, actor=Actor(caller.actor.who, new_id()), ephemeral=True)
     session, message = Session(services, newcomer), ""
     cap = session.cap()
     if prompt is not None and not session.is_off:
-        prepare_index(services, caller, wait=True)
+        prepare_index(services, caller, wait=wait)
         message = session.prompt(prompt, ModelContext(cap, []), time.monotonic() + _WAIT_SECONDS).message
     off = why_off(services, caller)
     notices = [off] if off else session.notices or services.store.problems(caller.scopes)

@@ -15,6 +15,7 @@ from pi_memory._slash import team
 from pi_memory._slash.log import show_log
 from pi_memory._slash.review import review_waiting, show_new
 from pi_memory._slash.screen import Screen
+from pi_memory._slash.viewer import open_viewer
 from pi_memory._wording import entries as words
 from pi_memory._wording import reports
 
@@ -79,6 +80,7 @@ def menu(screen: Screen, services: Services, caller: Caller, args: str) -> None:
     actions: dict[str, Callable[[Screen, Services, Caller, str], None]] = {
         "browse": _browse,
         "search": _find,
+        "ui": open_viewer,
         "log": show_log,
         "new": show_new,
         "review": partial(review_waiting, open_entry=_open),
@@ -91,13 +93,17 @@ def menu(screen: Screen, services: Services, caller: Caller, args: str) -> None:
     }
     word, rest = _split_first_word(args)
     if not args and screen.dialogs:
-        word = screen.pick("Memory", list(actions), str.capitalize) or ""
+        word = screen.pick("Memory", list(actions), _menu_label) or ""
         if not word:
             return
     if action := actions.get(word.lower() or "browse"):
         action(screen, services, caller, rest)
     else:
         _find(screen, services, caller, args)
+
+
+def _menu_label(action: str) -> str:
+    return "Open in the browser" if action == "ui" else action.capitalize()
 
 
 def _split_first_word(args: str) -> tuple[str, str]:

@@ -18,7 +18,7 @@ const DIALOG_MS = 86_400_000;
 const COMMANDS = {
   remember: "Save a fact: [section] [--global|--project] text",
   forget: "Find an entry by its words, and forget it",
-  memory: "Browse memory, or: new, search, log, review, undo, history, why, sync, trust, untrust, off, on",
+  memory: "Browse memory, or: ui, new, search, log, review, undo, history, why, sync, trust, untrust, off, on",
   "memory-status": "Show the state of memory: [refresh|expand|collapse|hide]",
   topics: "List, switch and edit work topics: [text|tag:x]",
   "topics-config": "Set how topics are tracked",

@@ -1,0 +1,110 @@
+"""The templates, and the filters by which they show stored text, times and authors."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from pi_memory._actions.entries import version_of
+from pi_memory._entries.model import SECTIONS
+from pi_memory._recall.render import brief
+from pi_memory._recall.tokens import CJK
+from pi_memory._safety.secrets import mask
+from pi_memory._safety.terminal import printable
+from pi_memory._version import __version__
+from pi_memory._wording.entries import count
+
+_AUTHORS = {
+    "user": "you",
+    "hand": "you, in the file",
+    "agent": "the agent",
+    "drain": "the helper model, after a session",
+    "compaction": "the agent, at a compaction",
+    "consolidate": "the helper model, while tidying",
+    "sync": "a sync",
+}
+_HAN = re.compile("[\u4e00-\u9fff]")
+_WORD = re.compile(rf"([^\W{CJK}]+|.)", re.S)
+_COMPARED_WORDS = 1000
+
+
+def render(template: str, variables: Mapping[str, object]) -> str:
+    """A page's HTML."""
+    return _TEMPLATES.get_template(f"{template}.html").render(variables)
+
+
+def _text(text: str, query: str = "") -> Markup:
+    """Stored text, with its secrets masked and the words of a search marked."""
+    words = "|".join(map(re.escape, sorted(query.split(), key=len, reverse=True)))
+    pieces = re.split(f"({words})", mask(text), flags=re.I) if words else [mask(text)]
+    return _in_its_language(_every_other(pieces, Markup("<mark>{}</mark>")))
+
+
+def _compared(text: str, other: str) -> Markup:
+    """Stored text, with the words marked that another lacks. Of two unlike texts, none is marked."""
+    ours, theirs = (_WORD.findall(mask(each)) for each in (text, other))
+    matcher = difflib.SequenceMatcher(None, ours, theirs, autojunk=False)
+    if len(ours) + len(theirs) > _COMPARED_WORDS or matcher.ratio() < 0.6:
+        return _text(text)
+    pieces, end = [""], 0
+    for start, _, size in matcher.get_matching_blocks():
+        pieces += ["".join(ours[end:start]), "".join(ours[start : (end := start + size)])]
+    return _in_its_language(_every_other(pieces, Markup("<mark>{}</mark>")))
+
+
+def _message(sentence: str) -> Markup:
+    """One of our own messages, with what it has between backticks set as code."""
+    return _every_other(re.split(r"`([^`]+)`", mask(sentence)), Markup("<code>{}</code>"))
+
+
+def _every_other(pieces: list[str], element: Markup) -> Markup:
+    """The pieces as text, with every second one inside an element."""
+    return Markup().join(element.format(p) if at % 2 and p else p for at, p in enumerate(pieces))
+
+
+def _in_its_language(html: Markup) -> Markup:
+    """A browser picks the font and the line breaks for Chinese by `lang`."""
+    return Markup('<span lang="zh">{}</span>').format(html) if _HAN.search(html) else html
+
+
+def _day(time: str | int) -> str:
+    """The local day of an ISO time or of epoch milliseconds: "Today", "3 March" or "3 March 2024"."""
+    with suppress(ValueError, OverflowError, OSError):
+        at = datetime.fromtimestamp(time / 1000) if isinstance(time, int) else datetime.fromisoformat(time)
+        if at.year > 1970:
+            day, today = at.astimezone().date(), date.today()
+            written = f"{day.day} {day:%b}" + (f" {day.year}" if day.year != today.year else "")
+            return {0: "Today", 1: "Yesterday"}.get((today - day).days, written)
+    return "Undated"
+
+
+def _harmless(value: object) -> object:
+    """No character that reorders a line, or that cannot be encoded, reaches a page."""
+    return type(value)(printable(value)) if isinstance(value, str) else value
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("pi_memory._web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_harmless,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {"SECTIONS": SECTIONS, "VERSION": __version__, "count": count}
+_TEMPLATES.filters |= {
+    "text": _text,
+    "compared": _compared,
+    "message": _message,
+    "masked": mask,
+    "brief": brief,
+    "day": _day,
+    "author": lambda who: _AUTHORS.get(who, who),
+    "number": "{:,}".format,
+    "version": version_of,
+}
