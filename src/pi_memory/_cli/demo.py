@@ -1,17 +1,25 @@
 """`pi-memory demo`: a few facts in a scratch folder, and what a real sidecar makes of some prompts."""
 
+import dataclasses
 import os
 import subprocess
 import sys
 import tempfile
 import textwrap
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import click
 
+from pi_memory._cli import sample
+from pi_memory._cli.base import Invocation
+from pi_memory._cli.viewer import serve_viewer
 from pi_memory._embedding import fetch_model
+from pi_memory._entries.model import Actor
 from pi_memory._errors import PiMemoryError
 from pi_memory._memory import Memory
+from pi_memory._services import open_here
 from pi_memory._sidecar.client import SidecarClient
 
 _FACTS = {
@@ -32,6 +40,30 @@ _PROMPTS = [
 
 def show_demo() -> None:
     """Save some facts in a scratch folder, and print what each of some prompts would be given."""
+    with _scratch_folder() as scratch:
+        click.echo("Saved in a scratch folder:")
+        with Memory(cwd=scratch) as memory:
+            for section, texts in _FACTS.items():
+                for entry in memory.remember_many(texts, section=section):
+                    click.echo(f"  [{section}] {entry.text}")
+        _prompt(scratch)
+    click.echo("\nTo use it in Pi: `pi install` this folder, or run `pi-memory install`.")
+
+
+def show_viewer(run: Invocation, port: int, *, open_browser: bool) -> None:
+    """Serve the viewer on sample data, which is deleted when it stops."""
+    with _scratch_folder() as scratch:
+        os.environ["PI_MEMORY_CAP_CHARS"] = str(sample.CAP_CHARS)
+        services, caller = open_here(cwd=scratch)
+        with closing(services):
+            user = sample.fill(services, dataclasses.replace(caller, actor=Actor("user")), Path(scratch))
+            run.progress("This is sample data, in a scratch folder. Your own memory is not touched.")
+            serve_viewer(run, services, user, port, open_browser=open_browser)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """A temporary folder, at which this process's settings point from now on."""
     embedder = "local"
     try:
         fetch_model(progress=True)
@@ -47,13 +79,7 @@ def show_demo() -> None:
             PI_MEMORY_EMBEDDER=embedder,
             PI_MEMORY_HELPER_MODEL="off",
         )
-        click.echo("Saved in a scratch folder:")
-        with Memory(cwd=scratch) as memory:
-            for section, texts in _FACTS.items():
-                for entry in memory.remember_many(texts, section=section):
-                    click.echo(f"  [{section}] {entry.text}")
-        _prompt(scratch)
-    click.echo("\nTo use it in Pi: `pi install` this folder, or run `pi-memory install`.")
+        yield scratch
 
 
 def _prompt(cwd: str) -> None:

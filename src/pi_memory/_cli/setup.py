@@ -19,12 +19,13 @@ from pi_memory._wording.entries import count
 @cli.command()
 @click.option("--ui", is_flag=True, help="Open the viewer on sample data instead.")
 @viewer_options
-def demo_command(ui: bool, port: int, no_open: bool) -> None:
+@pass_run
+def demo_command(run: Invocation, ui: bool, port: int, no_open: bool) -> None:
     """Show recall at work, in a scratch folder. Needs no key and no Pi."""
     from pi_memory._cli import demo
 
     if ui:
-        demo.show_viewer(port, open_browser=not no_open)
+        demo.show_viewer(run, port, open_browser=not no_open)
     else:
         demo.show_demo()
 

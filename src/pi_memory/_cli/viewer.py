@@ -11,12 +11,17 @@ from typing import Any
 import click
 
 from pi_memory._cli.base import Invocation, cli, pass_run
+from pi_memory._services import Caller, Services
 
 
 def viewer_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options that `ui` and `demo --ui` share."""
     port = click.option(
-        "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="The viewer's port, if not any."
+        "--port",
+        type=click.IntRange(0, 65535),
+        default=0,
+        metavar="N",
+        help="Listen on this port, not a free one.",
     )
     return port(click.option("--no-open", is_flag=True, help="Only print the viewer's address.")(command))
 
@@ -29,10 +34,12 @@ def ui_command(run: Invocation, port: int, no_open: bool, until_input_ends: bool
     """See and tend memory in the browser."""
     if until_input_ends:
         threading.Thread(target=_stop_when_input_ends, daemon=True).start()
-    serve_viewer(run, port, open_browser=not no_open)
+    serve_viewer(run, run.services, run.caller, port, open_browser=not no_open)
 
 
-def serve_viewer(run: Invocation, port: int, *, open_browser: bool) -> None:
+def serve_viewer(
+    run: Invocation, services: Services, caller: Caller, port: int, *, open_browser: bool
+) -> None:
     """Print the viewer's address, and serve it until the process is told to stop."""
     from pi_memory._web.server import serve  # no other command needs a web server
 
@@ -42,7 +49,7 @@ def serve_viewer(run: Invocation, port: int, *, open_browser: bool) -> None:
         if open_browser and _has_a_screen():
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    serve(run.services, run.caller, port, announce)
+    serve(services, caller, port, announce)
 
 
 def _has_a_screen() -> bool:

@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 from pi_memory._errors import PiMemoryError
+from pi_memory._hosts import outside_any_shell
 from pi_memory._services import Caller, Services
 from pi_memory._slash.screen import Screen
 
@@ -32,7 +33,7 @@ def open_viewer(screen: Screen, services: Services, caller: Caller, _: str) -> N
 def _start(services: Services, caller: Caller, folder: Path) -> tuple["subprocess.Popen[str]", str]:
     """The viewer ends with its standard input, which only this process holds."""
     command = [sys.executable, "-P", "-m", "pi_memory", "ui", "--until-input-ends"]
-    environment = {k: v for k, v in (caller.environment or os.environ).items() if k != "PI_SESSION_ID"}
+    environment = outside_any_shell(caller.environment or os.environ)
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors:
         viewer = subprocess.Popen(
             [*command, "--agent-dir", services.folder.root],

@@ -115,7 +115,7 @@ class Viewer:
         return {"said": said, "undo": str(number)}
 
     def _undo(self, request: PageRequest) -> Shown:
-        if not (act := self._done.get(number := request.text("act"))):
+        if not (act := self._done.get(number := request.text("number"))):
             raise PiMemoryError("That is undone already, or too old. `pi-memory history` shows every change.")
         kept = receipts.take_back(self._services, act.caller, act.receipt)
         self._done.pop(number, None)

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from pi_memory._actions.entries import version_of
 from pi_memory._entries.model import SECTIONS
+from pi_memory._hosts import HOSTS
 from pi_memory._recall.render import brief
 from pi_memory._recall.tokens import CJK
 from pi_memory._safety.secrets import mask
@@ -67,19 +68,35 @@ def _every_other(pieces: list[str], element: Markup) -> Markup:
 
 
 def _in_its_language(html: Markup) -> Markup:
+    return Markup('<span lang="zh">{}</span>').format(html) if _language(html) == "zh" else html
+
+
+def _language(text: str) -> str:
     """A browser picks the font and the line breaks for Chinese by `lang`."""
-    return Markup('<span lang="zh">{}</span>').format(html) if _HAN.search(html) else html
+    return "zh" if _HAN.search(text) else "en"
 
 
 def _day(time: str | int) -> str:
-    """The local day of an ISO time or of epoch milliseconds: "Today", "3 March" or "3 March 2024"."""
+    """A time's day: "Today", "3 Mar" or "3 Mar 2024"."""
+    if not (at := _local(time)):
+        return "Undated"
+    day, today = at.date(), date.today()
+    written = f"{day.day} {day:%b}" + (f" {day.year}" if day.year != today.year else "")
+    return {0: "Today", 1: "Yesterday"}.get((today - day).days, written)
+
+
+def _clock(time: str | int) -> str:
+    """A time's hour and minute."""
+    return f"{at:%H:%M}" if (at := _local(time)) else ""
+
+
+def _local(time: str | int) -> datetime | None:
+    """An ISO time or epoch milliseconds in the local zone; None if it is unknown or malformed."""
     with suppress(ValueError, OverflowError, OSError):
         at = datetime.fromtimestamp(time / 1000) if isinstance(time, int) else datetime.fromisoformat(time)
         if at.year > 1970:
-            day, today = at.astimezone().date(), date.today()
-            written = f"{day.day} {day:%b}" + (f" {day.year}" if day.year != today.year else "")
-            return {0: "Today", 1: "Yesterday"}.get((today - day).days, written)
-    return "Undated"
+            return at.astimezone()
+    return None
 
 
 def _harmless(value: object) -> object:
@@ -103,7 +120,10 @@ _TEMPLATES.filters |= {
     "message": _message,
     "masked": mask,
     "brief": brief,
+    "language": _language,
     "day": _day,
+    "clock": _clock,
+    "agent": lambda name: HOSTS[name].title if name in HOSTS else name,
     "author": lambda who: _AUTHORS.get(who, who),
     "number": "{:,}".format,
     "version": version_of,

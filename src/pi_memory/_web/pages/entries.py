@@ -33,12 +33,13 @@ class _PastChange(NamedTuple):
 def show(request: PageRequest) -> Shown:
     """One page of the entries that the filters select."""
     services, caller = request.services, request.caller
-    cap, view, section = caps.render_cap(services, caller), request.text("view"), request.text("section")
+    cap, view = caps.render_cap(services, caller), request.text("view")
+    section = section_named(request.text("section"))
     places = {"project": caller.own_scopes, "global": [GLOBAL], "team": [caller.team_scope]}
     scopes = places.get(request.text("place"), caller.scopes)
     selection = browse.Selection(
         scopes,
-        [named] if (named := section_named(section)) else SECTIONS,
+        [section] if section else SECTIONS,
         request.text("q").strip(),
         done=view == "done",
         leave_out=frozenset(cap.seen if view == "left-out" else ()),

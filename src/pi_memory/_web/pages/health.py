@@ -10,8 +10,10 @@ _DAYS_PLOTTED = 30
 def show(request: PageRequest) -> Shown:
     """All that `status` knows, and a month of spend."""
     spend = status.helper_spend(request.services, _DAYS_PLOTTED)
+    state = status.status(request.services, request.caller)
     return {
-        "state": status.status(request.services, request.caller),
+        "state": state,
+        "problems": list(filter(None, [state.off, *state.problems])),
         "spend": spend,
         "top": _round_up(max(day.tokens for day in spend.values())),
     }

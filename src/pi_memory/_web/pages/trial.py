@@ -5,7 +5,7 @@ from pi_memory._session.preview import preview
 from pi_memory._web.request import PageRequest, Shown
 
 _WAITED_FOR_ENTRIES = 2000
-"""Up to so many entries, a trial waits until all are indexed. With more it goes by what is, as a turn does."""
+"""A trial waits until so many are indexed. With more entries it uses the index as it is, as a turn does."""
 
 
 def show(request: PageRequest) -> Shown:
