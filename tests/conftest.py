@@ -1,6 +1,7 @@
 """Every test gets a home folder of its own. Only the model's download and its graph are shared."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from pi_memory._embedding.local import LocalEmbedder
 from support import release
 from support.harness import MockLLM, Sandbox, Terminal, isolate
 from support.machines import Machine, bare
+from support.viewer import Viewers
 
 TOOLS = Path(__file__).parent.parent / ".tools"
 os.environ["HF_HOME"] = str(TOOLS / "huggingface")
@@ -60,6 +62,12 @@ def terminal(llm, home):
     sandbox = Terminal(llm, home)
     yield sandbox
     sandbox.close()
+
+
+@pytest.fixture
+def viewers(terminal):
+    with closing(Viewers(terminal)) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

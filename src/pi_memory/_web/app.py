@@ -99,7 +99,7 @@ class Viewer:
         try:
             return JSONResponse(button(self._request("", fields)))
         except Outdated as error:
-            said = f"{self._describe(error)} Save again to put your words in its place."
+            said = f"{self._describe(error)} Save again to make your change anyway."
             return JSONResponse({"error": said, "version": version_of(error.current)}, 409)
         except Exception as error:
             return JSONResponse({"error": self._describe(error)}, 400)

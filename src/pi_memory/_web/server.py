@@ -20,13 +20,7 @@ _LOOPBACK = "127.0.0.1"
 def serve(services: Services, caller: Caller, port: int, announce: Callable[[str], None]) -> None:
     """Serve on `port`, or with 0 on any. `announce` is given the address, with its token, once it listens."""
     caller.require_user("open the viewer. Suggest /memory ui or `pi-memory ui` to them")
-    try:
-        listener = socket.create_server((_LOOPBACK, port))
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise PiMemoryError(f"Port {port} cannot be used: {cause}. Give another, or omit --port.") from None
-    # Else a reply's body waits 40 ms for the acknowledgement of its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener = listen(port)
     port, token = listener.getsockname()[1], secrets.token_hex(16)
     config = uvicorn.Config(
         Guard(Viewer(services, caller).app(token), token, port),
@@ -43,3 +37,15 @@ def serve(services: Services, caller: Caller, port: int, announce: Callable[[str
     with listener, suppress(KeyboardInterrupt):
         announce(f"http://{_LOOPBACK}:{port}/{token}/")
         uvicorn.Server(config).run([listener])
+
+
+def listen(port: int) -> socket.socket:
+    """A socket that only this machine can reach."""
+    try:
+        listener = socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise PiMemoryError(f"Port {port} cannot be used: {cause}. Give another, or omit --port.") from None
+    # Else a reply's body waits 40 ms for the acknowledgement of its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -105,6 +105,8 @@ def change(request: PageRequest, _: Receipt) -> str:
         case "global" | "project" as scope:
             changed = entries.edit_many(services, caller, ids, scope=scope)
             place = caller.project.name if caller.project and scope == "project" else "all projects"
+        case "":
+            raise PiMemoryError("Say what to do with the entries.")
         case place:
             changed = entries.edit_many(services, caller, ids, section=place)
     return f"Moved {named([each.entry for each in changed])} to {place}."

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from pi_memory._actions import browse, review
 from pi_memory._actions.receipts import Receipt
+from pi_memory._entries.review import USERS_OWN
 from pi_memory._errors import PiMemoryError
 from pi_memory._learning import news
 from pi_memory._web.pages.entries import named
@@ -28,6 +29,7 @@ def show(request: PageRequest) -> Shown:
         "stale": [each for each in waiting if each.action == "stale"],
         "learned": _unseen(request)[::-1],
         "shown": _SHOWN,
+        "USERS_OWN": USERS_OWN,
     }
 
 

@@ -36,19 +36,18 @@ async function redraw(address, options = {}) {
   redrawing.abort();
   const { signal } = (redrawing = new AbortController());
   const { type, text } = await send(address, { ...options, signal });
-  if (signal.aborted) return false;
+  if (signal.aborted) return;
   const page = new DOMParser().parseFromString(text, "text/html");
   if (!type.includes("html") || one("#error", page)) {
-    say(one("#error", page)?.textContent ?? text, { failed: true });
-    return false;
+    return say(one("#error", page)?.textContent ?? text, { failed: true });
   }
   const focused = document.activeElement;
   const items = all(".item, .rows > li");
   const position = items.findIndex((item) => item.contains(focused));
   const selected = all("#list [name=id]:checked").map((box) => box.id);
-  const unsaved = draft();
-  for (const part of all("[data-live]")) part.replaceWith(page.getElementById(part.id));
-  if (unsaved) document.getElementById(unsaved.getAttribute("id"))?.replaceWith(unsaved);
+  for (const part of all("[data-live]")) {
+    if (!part.contains(draft())) part.replaceWith(page.getElementById(part.id));
+  }
   for (const box of all("#list [name=id]")) box.checked = selected.includes(box.id);
   countSelected();
   if (document.activeElement !== focused) {
@@ -56,11 +55,11 @@ async function redraw(address, options = {}) {
     const target = document.getElementById(focused.id) ?? (next && one("a, button", next)) ?? one("main");
     target.focus({ preventScroll: true });
   }
-  return true;
 }
 
-async function goTo(address) {
-  if (await redraw(address)) history.replaceState(null, "", address);
+function goTo(address) {
+  history.replaceState(null, "", address);
+  return redraw(address);
 }
 
 /** Post a change. If it is refused, the form stays as it was typed. */
@@ -76,7 +75,8 @@ async function change(form, body) {
   if (text) text.defaultValue = text.value;
   else form.reset();
   form.closest("dialog")?.close();
-  if (await redraw(location.href)) say(said, { undo });
+  await redraw(location.href);
+  say(said, { undo });
 }
 
 function countSelected() {
