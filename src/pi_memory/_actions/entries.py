@@ -162,13 +162,16 @@ def forget_many(services: Services, caller: Caller, ids: Iterable[str]) -> list[
     return outcomes
 
 
-def list_entries(services: Services, caller: Caller, *, everywhere: bool = False) -> list[Entry]:
+def list_entries(
+    services: Services, caller: Caller, *, everywhere: bool = False, section: str | None = None
+) -> list[Entry]:
     """The global entries and this project's, or every project's. Refuses if a file cannot be read."""
     scopes = visible_scopes(services, caller) if everywhere else caller.scopes
     look_for_hand_edits(services, scopes)
     if problems := services.store.problems(scopes):
         raise PiMemoryError(problems[0])
-    return services.store.stale.marked(services.store.entries(scopes))
+    sections = [parse_section(section)] if section else SECTIONS
+    return services.store.stale.marked([e for e in services.store.entries(scopes) if e.section in sections])
 
 
 def find(services: Services, caller: Caller, entry_id: str) -> Entry:
@@ -232,7 +235,7 @@ def parse_scope(caller: Caller, name: str | None, section: Section) -> str:
     if not name:
         return scope_for(section, caller.project, caller.settings)
     if name not in ("global", "project"):
-        raise PiMemoryError(f"{name[:40]!r} is not a scope. Use global or project.")
+        raise PiMemoryError(f"{name[:40]!r} is neither global nor project. Use one of those.")
     if name == "global":
         return GLOBAL
     if not caller.project:

@@ -1,6 +1,7 @@
 """The verbs that set pi-memory up: create its files, and put it into the host or take it out again."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -28,6 +29,22 @@ def init(services: Services, caller: Caller, *, project_file: bool = True) -> li
 
         sync_quietly(services.folder, caller.settings, installation.command())
     return [services.folder.scope(scope) / MAIN for scope in scopes]
+
+
+def memory_file(services: Services, caller: Caller, *, everywhere: bool) -> Path:
+    """The project's MEMORY.md, or the global one. It is created if it is missing."""
+    return init(services, caller, project_file=not everywhere)[-1]
+
+
+def take_path_hint(services: Services) -> str:
+    """How to get the command line onto PATH, once, for a checkout that `pi install` alone has set up."""
+    told, command = services.state.records("hints", bool, keep=1), installation.command_line()
+    if not installation.launcher() or shutil.which("pi-memory") or _link_path().exists() or "path" in told:
+        return ""
+    told.put("path", True)
+    return (
+        f"/memory help lists the commands. To have `pi-memory` in your terminal too, run: {command} install"
+    )
 
 
 def install(
@@ -65,7 +82,7 @@ def uninstall(services: Services, caller: Caller, agent: str = "pi", *, dry_run:
         if not dry_run:
             link.unlink()
         said.append(f"{'Would remove' if dry_run else 'Removed'} {link}")
-    stays = f"Your memory stays in {services.folder.root}. `scheduler remove` ends a daily job."
+    stays = f"Your memory stays in {services.folder.root}. `pi-memory scheduler remove` ends a daily job."
     rest = [f"It is still installed in: {', '.join(others)}."] if others else caches
     return [*(said or ["Nothing to remove."]), stays, *rest]
 
@@ -100,7 +117,7 @@ def _link_cli(launcher: Path) -> str:
     link = _link_path()
     of_a_checkout = link.is_symlink() and (link.resolve().parent.parent / "src" / "pi_memory").is_dir()
     if link.exists() and not (of_a_checkout or installation.is_ours(link)):
-        return f"{link} is another program's, and was left alone. The CLI is {launcher}."
+        return f"{link} is another program's, and was left alone. Our command is {launcher}."
     link.parent.mkdir(parents=True, exist_ok=True)
     link.unlink(missing_ok=True)
     if os.name == "nt":

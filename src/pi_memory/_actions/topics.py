@@ -98,7 +98,7 @@ def delete(services: Services, caller: Caller, topic_id: str) -> Topic:
 
 def clear(services: Services, caller: Caller) -> int:
     """Delete the topics of every project, and return how many there were. Only the user can."""
-    caller.require_user("clear the ledger")
+    caller.require_user("clear the topics")
     return actions.clear(_ledger(services), caller.actor)
 
 

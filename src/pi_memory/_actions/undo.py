@@ -51,6 +51,13 @@ def history(services: Services, caller: Caller, id_: str | None, *, latest: int 
     return [change for change in changes if wanted & {change.id, change.step}]
 
 
+def preview(services: Services, caller: Caller, step_id: str | None) -> list[Change]:
+    """The changes that `undo` would take back. Raises as it does if there are none."""
+    services.flush_topics()
+    look_for_hand_edits(services, wait=LOCK_SECONDS)
+    return _step_to_undo(services, caller, step_id)
+
+
 def undo(services: Services, caller: Caller, step_id: str | None) -> Undone:
     """Take back the named step, or else this machine's last. What was edited since is kept.
 
@@ -79,7 +86,9 @@ def undo(services: Services, caller: Caller, step_id: str | None) -> Undone:
             # On record all the same, so that the next `undo` goes further back.
             services.store.history.record(caller.actor, "undo", [Change(id=first.id, op="keep")], first.step)
     if purged:
-        raise PiMemoryError("That step was a purge, which cannot be undone. A further `undo` goes past it.")
+        raise PiMemoryError(
+            "That was a purge, which cannot be undone. Undo again to take back the change before it."
+        )
     return Undone(first.step, first.why, written, kept)
 
 

@@ -17,6 +17,7 @@ from pi_memory._actions import auto_sync
 from pi_memory._actions.hand_edits import look_for_hand_edits, take_hand_edit_notices
 from pi_memory._actions.notices import standing_notices
 from pi_memory._actions.switch import require_usable
+from pi_memory._cli.overview import GROUPS
 from pi_memory._errors import PiMemoryError, describe
 from pi_memory._safety.secrets import mask
 from pi_memory._safety.terminal import ACTIVE, printable
@@ -131,6 +132,15 @@ class _CommandGroup(_Command, click.Group):
     command_class = _Command
     group_class = type
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands with their whole descriptions: the top ones by group, others as defined."""
+        groups = {"Commands": " ".join(self.commands)} if ctx.parent else GROUPS
+        for title, names in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{name:<11}", self.commands[name].help or "") for name in names.split()], col_max=11
+                )
+
 
 @click.group(
     cls=_CommandGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
@@ -138,7 +148,7 @@ class _CommandGroup(_Command, click.Group):
 @click.version_option(__version__, prog_name="pi-memory")
 @click.pass_context
 def cli(context: click.Context) -> None:
-    """Local, long-term memory for the Pi coding agent. The project is that of the working folder."""
+    """Long-term memory for your coding agents. Run it in the folder of your project."""
     if not context.invoked_subcommand:
         click.echo(context.get_help())
 

@@ -7,8 +7,8 @@ import click
 from pi_memory._actions import cues, upkeep
 from pi_memory._cli.base import Invocation, as_path, cli, fail_on, pass_run
 from pi_memory._learning.report import RunOptions
+from pi_memory._wording import entries as words
 from pi_memory._wording import reports
-from pi_memory._wording.entries import count
 
 
 @cli.command("cues")
@@ -24,12 +24,11 @@ def cues_command(run: Invocation, entry_id: str | None, path: str | None, write:
         raise click.UsageError("Give an entry's id, or --set FILE, or --write.")
     if entry_id:
         found = cues.show_cues(run.services, run.caller, entry_id)
-        lines = [f"Cue: {cue}" for cue in found.cues or ()] + [f"Trigger: {t}" for t in found.triggers or ()]
-        run.show(found, "\n".join(lines) or "It has no cues or triggers.")
+        run.show(found, words.cues(found) or "It has no cues or triggers.")
     elif path:
         with click.open_file(os.path.expanduser(path), "rb") as file:
             number = cues.set_cues(run.services, run.caller, file)
-        run.show(number, f"Set the cues of {count(number, 'entry', 'entries')}.")
+        run.show(number, f"Set the cues of {words.count(number, 'entry', 'entries')}.")
     else:
         options = RunOptions(force=True, progress=run.progress)
         report = upkeep.write_cues(run.services, run.caller, options, run.caller.scopes)

@@ -8,7 +8,7 @@ from typing import get_args
 import click
 import msgspec
 
-from pi_memory._actions import entries, purge, recall, review, transfer, undo, why
+from pi_memory._actions import cues, entries, purge, recall, review, setup, transfer, undo, why
 from pi_memory._actions.import_step import Imported
 from pi_memory._actions.notices import standing_notices
 from pi_memory._actions.review import Verdict
@@ -21,6 +21,7 @@ from pi_memory._errors import PiMemoryError
 from pi_memory._recall.render import brief
 from pi_memory._sidecar import client
 from pi_memory._sidecar.frames import MAX_FRAME_BYTES
+from pi_memory._wording import changes as change_words
 from pi_memory._wording import entries as words
 from pi_memory._wording import reports
 
@@ -43,33 +44,72 @@ def text_argument(given: str) -> str:
     return sys.stdin.buffer.read(MAX_FRAME_BYTES).decode("utf-8-sig", errors="surrogateescape")
 
 
-def _show(run: Invocation, outcome: Outcome) -> None:
-    run.show(
-        as_json(outcome.entry) | {"status": outcome.status, "masked": outcome.masked}, words.outcome(outcome)
-    )
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    return as_json(outcome.entry) | {"status": outcome.status, "masked": outcome.masked}
 
 
 @cli.command()
-@click.argument("text")
+@click.argument("text", nargs=-1, required=True)
 @section_option
 @global_option
 @project_option
 @click.option("--replaces", metavar="ID", help="The entry that this corrects.")
 @pass_run
 def remember_command(
-    run: Invocation, text: str, section: str | None, everywhere: bool, here: bool, replaces: str | None
+    run: Invocation,
+    text: tuple[str, ...],
+    section: str | None,
+    everywhere: bool,
+    here: bool,
+    replaces: str | None,
 ) -> None:
     """Save a fact; `-` reads it from standard input."""
-    scope = _scope(everywhere, here)
+    services, caller, scope = run.services, run.caller, _scope(everywhere, here)
     outcome = entries.remember(
-        run.services, run.caller, text_argument(text), section=section, scope=scope, replaces=replaces
+        services, caller, text_argument(" ".join(text)), section=section, scope=scope, replaces=replaces
     )
-    _show(run, outcome)
+    run.show(_as_json(outcome), words.outcome(outcome))
+    if outcome.status == "saved" and not (replaces or run.json):
+        with services.jobs.attempt("Looking for a close entry"):  # the fact is saved, whatever happens here
+            if close := recall.find_close_entry(services, caller, outcome.entry):
+                run.show(None, words.close_entry(close))
 
 
 @cli.command()
 @click.argument("entry_id", metavar="ID")
-@click.argument("text", required=False)
+@pass_run
+def show_command(run: Invocation, entry_id: str) -> None:
+    """Show one entry, with its cues and where it came from."""
+    services, caller = run.services, run.caller
+    [entry] = services.store.stale.marked([entries.find(services, caller, entry_id)])
+    cued = cues.show_cues(services, caller, entry.id) if caller.is_user else cues.EntryCues(entry.id)
+    changes = undo.history(services, caller, entry.id)
+    parts = [words.details(entry), words.cues(cued), change_words.history(changes) if changes else ""]
+    more = {"cues": cued.cues or (), "triggers": cued.triggers or (), "history": changes}
+    run.show(as_json(entry) | more, "\n\n".join(filter(None, parts)))
+
+
+@cli.command()
+@click.argument("entry_id", metavar="[ID]", required=False)
+@click.option("--global", "everywhere", is_flag=True, help="The file that every project reads.")
+@pass_run
+def open_command(run: Invocation, entry_id: str | None, everywhere: bool) -> None:
+    """Open this project's memory file in your editor, or an entry's."""
+    services, caller = run.services, run.caller
+    if entry_id:
+        entry = entries.find(services, caller, entry_id)
+        path = services.folder.scope(entry.project_id) / Path(entry.file).name
+    else:
+        path = setup.memory_file(services, caller, everywhere=everywhere)
+    run.show({"path": str(path)}, str(path))
+    has_editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    if caller.is_user and not run.json and (has_editor or sys.stdin.isatty()):
+        click.edit(filename=str(path))
+
+
+@cli.command()
+@click.argument("entry_id", metavar="ID")
+@click.argument("new_words", metavar="[TEXT]...", nargs=-1)
 @section_option
 @global_option
 @project_option
@@ -78,18 +118,19 @@ def remember_command(
 def edit_command(
     run: Invocation,
     entry_id: str,
-    text: str | None,
+    new_words: tuple[str, ...],
     section: str | None,
     everywhere: bool,
     here: bool,
     done: bool | None,
 ) -> None:
     """Reword an entry, move it, or tick it off."""
-    scope = _scope(everywhere, here)
+    text, scope = " ".join(new_words) if new_words else None, _scope(everywhere, here)
     if (text, section, scope, done) == (None,) * 4:
         raise click.UsageError("Give a new text, or an option that says what to change.")
     new = text and text_argument(text)
-    _show(run, entries.edit(run.services, run.caller, entry_id, new, section=section, scope=scope, done=done))
+    outcome = entries.edit(run.services, run.caller, entry_id, new, section=section, scope=scope, done=done)
+    run.show(_as_json(outcome), words.outcome(outcome, "Changed"))
 
 
 @cli.command()
@@ -99,7 +140,8 @@ def edit_command(
 def forget_command(run: Invocation, entry_id: str, erase: bool) -> None:
     """Remove an entry, and keep it from being learned again."""
     if not erase:
-        return _show(run, entries.forget(run.services, run.caller, entry_id))
+        outcome = entries.forget(run.services, run.caller, entry_id)
+        return run.show(_as_json(outcome), words.outcome(outcome))
     purged = purge.purge(run.services, run.caller, entry_id)
     report = {"note": words.PURGE_LIMITS, "copies": purged.copies, "still_in": purged.still_in}
     return run.show(as_json(purged.entry) | report, words.purged(purged))
@@ -107,11 +149,13 @@ def forget_command(run: Invocation, entry_id: str, erase: bool) -> None:
 
 @cli.command("list")
 @click.option("--all", "everywhere", is_flag=True, help="Those of every project.")
+@section_option
 @pass_run
-def list_command(run: Invocation, everywhere: bool) -> None:
-    """List the entries seen from here."""
-    found = entries.list_entries(run.services, run.caller, everywhere=everywhere)
-    run.show(list(map(as_json, found)) if run.json else None, lambda: words.listing(found))
+def list_command(run: Invocation, everywhere: bool, section: str | None) -> None:
+    """List this project's entries and the global ones."""
+    found = entries.list_entries(run.services, run.caller, everywhere=everywhere, section=section)
+    nothing = f"No entries in {entries.parse_section(section)}." if section and not found else ""
+    run.show(list(map(as_json, found)) if run.json else None, lambda: nothing or words.listing(found))
 
 
 def _show_matches(run: Invocation, query: str, limit: int | None, min_relevance: float | None) -> None:
@@ -139,7 +183,7 @@ def _show_matches(run: Invocation, query: str, limit: int | None, min_relevance:
 @click.option("--limit", type=int, metavar="K", help="At most K; else PI_MEMORY_TOP_K.")
 @pass_run
 def recall_command(run: Invocation, prompt: tuple[str, ...], limit: int | None) -> None:
-    """Show what passes the relevance threshold for a prompt."""
+    """Show the entries that a prompt would recall."""
     _show_matches(run, text_argument(" ".join(prompt)), limit, None)
 
 
@@ -148,7 +192,7 @@ def recall_command(run: Invocation, prompt: tuple[str, ...], limit: int | None) 
 @click.option("--limit", type=int, metavar="K", default=10, help="At most K; else 10.")
 @pass_run
 def search_command(run: Invocation, query: tuple[str, ...], limit: int) -> None:
-    """Show the nearest entries, without the threshold."""
+    """Find entries by their words or meaning."""
     _show_matches(run, text_argument(" ".join(query)), limit, 0)
 
 
@@ -156,7 +200,7 @@ def search_command(run: Invocation, query: tuple[str, ...], limit: int) -> None:
 @click.argument("prompt", nargs=-1)
 @pass_run
 def why_command(run: Invocation, prompt: tuple[str, ...]) -> None:
-    """Explain this project's last turn, or a trial prompt."""
+    """Explain what the last prompt recalled, or try another."""
     turn = why.why(run.services, run.caller, text_argument(" ".join(prompt)) if prompt else None, wait=True)
     run.show(turn, reports.trace(turn))
 
@@ -166,18 +210,18 @@ def why_command(run: Invocation, prompt: tuple[str, ...]) -> None:
 @click.option("--all", "whole", is_flag=True, help="All of it, not the latest; --json always gives all.")
 @pass_run
 def history_command(run: Invocation, id_: str | None, whole: bool) -> None:
-    """Show who changed what: all, or one entry, topic or step."""
+    """Show who changed what, or the changes to one entry or topic."""
     changes = undo.history(run.services, run.caller, id_, latest=0 if whole or run.json else _HISTORY_SHOWN)
-    run.show(changes, lambda: words.history(changes))
+    run.show(changes, lambda: change_words.history(changes))
 
 
 @cli.command()
 @click.argument("step", required=False)
 @pass_run
 def undo_command(run: Invocation, step: str | None) -> None:
-    """Take back the last step or a named one, and keep later edits."""
+    """Take back the last change, or a step that `history` lists."""
     undone = undo.undo(run.services, run.caller, step)
-    run.show(undone, words.undone(undone))
+    run.show(undone, change_words.undone(undone))
 
 
 @cli.command()
@@ -186,7 +230,7 @@ def undo_command(run: Invocation, step: str | None) -> None:
 @click.option("--all", "every", is_flag=True, help="Every change that waits.")
 @pass_run
 def review_command(run: Invocation, verdict: Verdict | None, ids: tuple[str, ...], every: bool) -> None:
-    """List the changes that wait for you, or approve or reject some."""
+    """List the changes that wait for you, and decide on them."""
     if not verdict:
         waiting = review.waiting(run.services, run.caller)
         advice = (
@@ -237,7 +281,7 @@ def _confirm_cost(report: Imported) -> None:
 def import_command(
     run: Invocation, path: str, section: str | None, everywhere: bool, here: bool, dry_run: bool, yes: bool
 ) -> None:
-    """Take in an export, rules files, another program's memory, or session files."""
+    """Take in rules files, other memories, sessions or an export."""
     source, scope = Path(os.path.expanduser(path)), _scope(everywhere, here)
     confirm = None if yes or not sys.stdin.isatty() else _confirm_cost
     report = transfer.import_(

@@ -21,7 +21,7 @@ from pi_memory._wording.entries import count
 @viewer_options
 @pass_run
 def demo_command(run: Invocation, ui: bool, port: int, no_open: bool) -> None:
-    """Show recall at work, in a scratch folder. Needs no key and no Pi."""
+    """See it work on sample data. Needs no key and no agent."""
     from pi_memory._cli import demo
 
     if ui:
@@ -41,7 +41,7 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what w
 @_dry_run_option
 @pass_run
 def install_command(run: Invocation, agent: str, dry_run: bool) -> None:
-    """Give an agent memory: pi (the default), claude, codex, gemini or opencode."""
+    """Connect pi (the default), claude, codex, gemini or opencode."""
     said = setup.install(run.services, run.caller, agent, dry_run=dry_run, progress=not run.json)
     run.show(said, "\n".join(said))
 
@@ -51,7 +51,7 @@ def install_command(run: Invocation, agent: str, dry_run: bool) -> None:
 @_dry_run_option
 @pass_run
 def uninstall_command(run: Invocation, agent: str, dry_run: bool) -> None:
-    """Take pi-memory out of an agent; by default, Pi. Your memory stays."""
+    """Disconnect an agent; by default, Pi. Your memory stays."""
     if not dry_run:
         client.stop(run.services.folder)
     said = setup.uninstall(run.services, run.caller, agent, dry_run=dry_run)
@@ -62,14 +62,14 @@ def uninstall_command(run: Invocation, agent: str, dry_run: bool) -> None:
 @click.argument("agent")
 @pass_run
 def hook_command(run: Invocation, agent: str) -> None:
-    """Answer one event of an agent, from standard input. `install AGENT` has the agent run this."""
+    """Answer an agent's event. `install AGENT` has it run this."""
     _hook.run(agent, run.agent_dir)
 
 
 @cli.command()
 @pass_run
 def init_command(run: Invocation) -> None:
-    """Create the global workspace and this project's. Overwrites nothing."""
+    """Create the memory files that are missing."""
     paths = list(map(str, setup.init(run.services, run.caller)))
     run.show(paths, "\n".join(f"Ready: {path}" for path in paths))
 
@@ -77,7 +77,7 @@ def init_command(run: Invocation) -> None:
 @cli.command()
 @pass_run
 def off_command(run: Invocation) -> None:
-    """Switch memory off for this project: its sessions are given nothing and leave nothing."""
+    """Switch memory off here: nothing is given or kept."""
     switch.off(run.services, run.caller)
     run.show({"off": True}, f"Memory is off for {_project_name(run)}. `pi-memory on` switches it on.")
 
@@ -98,13 +98,13 @@ def _project_name(run: Invocation) -> str:
 @cli.command()
 @pass_run
 def status_command(run: Invocation) -> None:
-    """Show the state of memory, and what is wrong with it."""
+    """Show whether memory works, and how to mend it if not."""
     from pi_memory._actions.status import status
 
     run.checked = False
     state = status(run.services, run.caller)
-    lines = [*reports.status(state), reports.agents(state), *(f"Problem: {line}" for line in state.problems)]
-    lines += [f"Note: {line}" for line in state.notes]
+    lines = [reports.verdict(state), *(f"Problem: {line}" for line in state.problems)]
+    lines += [*(f"Note: {line}" for line in state.notes), "", *reports.status(state), reports.agents(state)]
     if run.verbose:
         lines += [f"\n{failure.job}:\n{failure.traceback.rstrip()}" for failure in state.failed_jobs]
     run.show(state, "\n".join(lines))
@@ -113,7 +113,7 @@ def status_command(run: Invocation) -> None:
 @cli.command()
 @pass_run
 def reindex_command(run: Invocation) -> None:
-    """Give every entry its vector, with the embedder that the settings name."""
+    """Bring the search index up to date with your settings."""
     with client.running(run.services.folder) as sidecar:
         if sidecar:
             indexed = sidecar.ask("reindex", **client.origin())["indexed"]
@@ -128,7 +128,7 @@ def reindex_command(run: Invocation) -> None:
 @click.option("--stdio", is_flag=True, help="Serve one client on standard input and output.")
 @pass_run
 def serve_command(run: Invocation, stdio: bool) -> None:
-    """Run the sidecar in the foreground. An agent does this by itself."""
+    """Run the background process here. Agents start it themselves."""
     from pi_memory._sidecar import server
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its spare threads would spin on the embedder's core
@@ -136,17 +136,17 @@ def serve_command(run: Invocation, stdio: bool) -> None:
     if stdio:
         server.serve_stdio(settings)
     elif not server.serve(settings):
-        warn("A sidecar already serves this folder.")
+        warn("The background process is running already.")
     os._exit(0)  # without waiting for a helper call: its work is queued, or can be done without
 
 
 @cli.command()
 @pass_run
 def stop_command(run: Invocation) -> None:
-    """End the sidecar."""
+    """End the background process. The next prompt starts it again."""
     run.checked = False
     stopped = client.stop(run.services.folder)
-    run.show({"stopped": stopped}, "Stopped the sidecar." if stopped else "No sidecar is running.")
+    run.show({"stopped": stopped}, "Stopped the background process." if stopped else "It was not running.")
 
 
 @cli.command()
@@ -158,7 +158,7 @@ def stop_command(run: Invocation) -> None:
 )
 @pass_run
 def mcp_command(run: Invocation, project: str | None) -> None:
-    """Serve the agent's tools to an MCP client, on standard input and output."""
+    """Serve the memory tools to an MCP client."""
     try:
         from pi_memory._mcp import serve
     except ModuleNotFoundError:

@@ -24,7 +24,7 @@ def _show(run: Invocation, topic: Topic, said: str) -> None:
 @cli.group("topics", invoke_without_command=True)
 @click.pass_context
 def topics_group(context: click.Context) -> None:
-    """List and edit the ledger of work topics."""
+    """List and edit the topics that you have worked on."""
     if not context.invoked_subcommand:
         context.invoke(list_command)
 

@@ -1,4 +1,4 @@
-"""The commands for upkeep: consolidate, drain, their schedule, and sync."""
+"""The commands for upkeep: learning, consolidating, their schedule, and sync."""
 
 import click
 
@@ -25,25 +25,32 @@ def _options(run: Invocation, force: bool, cron: bool, dry_run: bool) -> RunOpti
 @dry_run_option
 @pass_run
 def consolidate_command(run: Invocation, force: bool, cron: bool, dry_run: bool) -> None:
-    """Merge repeats and retire what is outdated, if that is due."""
+    """Merge repeats and retire old entries, if that is due."""
     done = upkeep.consolidate(run.services, run.caller, _options(run, force, cron, dry_run))
     run.show(done, reports.consolidation(done, dry_run))
     fail_on(done.failures)
 
 
-@cli.command("learn")
+@cli.command()
 @dry_run_option
 @click.option("--reassign", is_flag=True, help="Use your helper model even for sessions that named another.")
 @pass_run
-def drain_command(run: Invocation, dry_run: bool, reassign: bool) -> None:
-    """Learn from every queued session, now."""
+def learn_command(run: Invocation, dry_run: bool, reassign: bool) -> None:
+    """Learn from every finished session, now."""
     options = RunOptions(dry_run=dry_run, reassign=reassign, progress=run.progress)
     done = upkeep.drain(run.services, run.caller, options)
-    run.show(done, reports.drain(done, dry_run))
+    run.show(done, reports.learning(done, dry_run))
     fail_on(done.failures)
 
 
-cli.add_command(drain_command, "drain-shutdown-queue")
+cli.add_command(
+    click.Command(
+        "drain-shutdown-queue",
+        callback=learn_command.callback,
+        params=learn_command.params,
+        help="The older name of `learn`.",
+    )
+)
 
 
 @cli.command()
@@ -52,10 +59,10 @@ cli.add_command(drain_command, "drain-shutdown-queue")
 @dry_run_option
 @pass_run
 def maintenance_command(run: Invocation, force: bool, cron: bool, dry_run: bool) -> None:
-    """Drain, consolidate, write cues, and sync if that is set up."""
+    """Learn, consolidate, write cues and sync, all in one go."""
     done = upkeep.maintenance(run.services, run.caller, _options(run, force, cron, dry_run))
     parts = [
-        reports.drain(done.drain, dry_run) if done.drain else "",
+        reports.learning(done.drain, dry_run) if done.drain else "",
         reports.consolidation(done.consolidate, dry_run) if done.consolidate else "",
         reports.cues(done.cues) if done.cues and (done.cues.written or done.cues.notes) else "",
         reports.sync(done.sync) if done.sync else "",
@@ -93,7 +100,7 @@ def remove_command(run: Invocation, dry_run: bool, kind: str | None) -> None:
 @click.option("--force", is_flag=True, help="Pass on the loss of a whole file that was deleted here.")
 @pass_run
 def sync(run: Invocation, force: bool) -> None:
-    """Exchange memory with your other machines, through git."""
+    """Share memory between your machines, through git."""
     if not click.get_current_context().invoked_subcommand:
         done = upkeep.sync(run.services, run.caller, force=force)
         run.show(done, reports.sync(done))

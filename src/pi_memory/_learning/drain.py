@@ -186,7 +186,7 @@ class Drain:
                     parked, "Sessions wait for a helper model. See PI_MEMORY_HELPER_MODEL."
                 )
             if self._options.stopped:
-                return self._keep_waiting(queued, "The drain was stopped.")
+                return self._keep_waiting(queued, "Learning was stopped.")
             if is_backlog and self._backlog_has_had_its_share(caller.settings):
                 why = "Long and imported sessions go on tomorrow, to leave room for today's."
                 return self._keep_until_tomorrow(queued, why)

@@ -59,8 +59,11 @@ def mark_seen(services: Services, ids: Collection[str]) -> None:
         _table(services).put("", _News(untold, news.told, tuple(i for i in news.unseen if i not in ids)))
 
 
-def take_news(services: Services, scopes: Sequence[str]) -> str:
-    """One line on what was learned or held for review in these scopes since the last call; else empty."""
+def take_news(services: Services, scopes: Sequence[str], *, in_pi: bool) -> str:
+    """One line on what was learned or held for review in these scopes since the last call; else empty.
+
+    It points to a slash command `in_pi`, and otherwise to the command line.
+    """
     proposals = services.review.waiting()
     waiting = {proposal.id for proposal in proposals if proposal.entry.project_id in scopes}
     with services.state.transaction():
@@ -78,10 +81,10 @@ def take_news(services: Services, scopes: Sequence[str]) -> str:
         old, new = _quote(changed[-1].replaced[0]), _quote(changed[-1].entry)
         sentences.append(f"Replaced {old} with {new}{_and_more(changed)}.")
     if learned:
-        sentences.append("See /memory new.")
+        sentences.append("See /memory new." if in_pi else "See the inbox of `pi-memory ui`.")
     if unheard:
         count = "1 change waits" if len(waiting) == 1 else f"{len(waiting):,} changes wait"
-        sentences.append(f"{count} for /memory review.")
+        sentences.append(f"{count} for {'/memory review' if in_pi else '`pi-memory review`'}.")
     return " ".join(sentences)
 
 

@@ -64,7 +64,7 @@ def sync(
     if not shutil.which(scheduler.program):
         raise PiMemoryError(
             f"Cannot schedule with {scheduler.name}: `{scheduler.program}` is not on the PATH. "
-            "Install it, or leave maintenance to the sidecar, which runs it while you use Pi."
+            "Install it, or do without: the same upkeep runs while you use an agent."
         )
     with folder.lock("scheduler"):
         for step in steps:

@@ -113,7 +113,6 @@ class HookedSessions:
         def start() -> None:
             try:
                 news = starting.start(user_is_watching=event.is_watched)
-                news = news.replace("/memory ", "pi-memory ")  # only Pi has the slash commands
                 running.notices += filter(None, [*starting.notices, news])
             finally:
                 done.set()

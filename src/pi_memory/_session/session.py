@@ -17,6 +17,7 @@ from pi_memory._actions.recall import FULL, recall_problems, select_for_message
 from pi_memory._actions.switch import why_off
 from pi_memory._actions.why import Stopwatch
 from pi_memory._errors import PiMemoryError, describe
+from pi_memory._hosts.hooked import HookedHost
 from pi_memory._learning import intake, intent, news, sessions
 from pi_memory._llm.helper import Helper
 from pi_memory._llm.spend import LimitReached
@@ -103,7 +104,10 @@ class Session:
         services.index.warm(caller.scopes)
         services.jobs.run_in_order("Reading the topics", self._warm_topics)
         self._check_against_repository()
-        return news.take_news(services, caller.scopes) if user_is_watching else ""
+        if not user_is_watching:
+            return ""
+        in_pi = not isinstance(caller.host, HookedHost)
+        return news.take_news(services, caller.scopes, in_pi=in_pi) or setup.take_path_hint(services)
 
     def cap(self) -> Cap:
         """The digest of entries that the session starts with."""

@@ -27,7 +27,7 @@ class SidecarClient:
         self.writer.write(frames.encode({"type": kind, **fields}))
         self.writer.flush()
         if not (line := self.reader.readline()):
-            raise PiMemoryError("The sidecar ended before it answered. Try again.")
+            raise PiMemoryError("The background process ended before it answered. Try again.")
         if (reply := frames.decode(line))["type"] == "error":
             raise PiMemoryError(reply["error"])
         return reply
@@ -63,7 +63,7 @@ def stop(folder: Folder) -> bool:
     except files.Busy:
         if address.published(folder).pid != pid:  # a session has started the next one already
             return True
-        raise PiMemoryError(f"The sidecar does not stop. End its process, {pid}.") from None
+        raise PiMemoryError(f"The background process does not stop. End it: process {pid}.") from None
 
 
 def _stop_sidecar_without_folder(folder: Folder) -> bool:
@@ -77,7 +77,9 @@ def _stop_sidecar_without_folder(folder: Folder) -> bool:
             while connected.recv(4096):
                 pass
         except TimeoutError:
-            raise PiMemoryError(f"The sidecar of {folder.root} does not stop. End its process.") from None
+            raise PiMemoryError(
+                f"The background process of {folder.root} does not stop. End it yourself."
+            ) from None
     return True
 
 

@@ -26,7 +26,7 @@ class SlashCommands:
     def run(self, services: Services, caller: Caller, name: str, args: str, *, dialogs: bool) -> None:
         """Run `/name args`. Raises `PiMemoryError`, which the extension shows."""
         if name not in self._commands:
-            raise PiMemoryError(f"This sidecar knows no /{name[:40]}. Run `pi-memory stop`, and try again.")
+            raise PiMemoryError(f"/{name[:40]} needs a newer pi-memory. Run `pi-memory stop`, and try again.")
         if (reason := why_off(services, caller)) and (name == "remember" or caller.settings.blocked):
             raise PiMemoryError(reason)
         self._commands[name](Screen(self._call, dialogs), services, caller, args.strip())

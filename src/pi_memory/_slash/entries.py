@@ -8,14 +8,17 @@ from functools import partial
 from pi_memory._actions import entries, recall, undo, upkeep, why
 from pi_memory._actions.purge import purge
 from pi_memory._entries.model import SECTIONS, Entry, section_named
+from pi_memory._entries.review import Outcome
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.render import brief
 from pi_memory._services import Caller, Services
 from pi_memory._slash import team
+from pi_memory._slash.help import menu_label, show_help
 from pi_memory._slash.log import show_log
 from pi_memory._slash.review import review_waiting, show_new
 from pi_memory._slash.screen import Screen
 from pi_memory._slash.viewer import open_viewer
+from pi_memory._wording import changes as change_words
 from pi_memory._wording import entries as words
 from pi_memory._wording import reports
 
@@ -47,7 +50,7 @@ def remember(screen: Screen, services: Services, caller: Caller, args: str) -> N
         return
     # Saved before any question, so that a closed terminal loses nothing.
     result = entries.remember(services, caller, args, section=section, scope=scope)
-    screen.say(words.outcome(result))
+    screen.say(words.outcome(result) + ("\n/memory undo takes it back." if result.status == "saved" else ""))
     new = result.entry
     if (
         result.status != "saved"
@@ -90,20 +93,17 @@ def menu(screen: Screen, services: Services, caller: Caller, args: str) -> None:
         "trust": team.trust,
         "untrust": team.untrust,
         "sync": _sync,
+        "help": show_help,
     }
     word, rest = _split_first_word(args)
     if not args and screen.dialogs:
-        word = screen.pick("Memory", list(actions), _menu_label) or ""
+        word = screen.pick("Memory", list(actions), menu_label) or ""
         if not word:
             return
-    if action := actions.get(word.lower() or "browse"):
+    if action := actions.get("help" if word in ("--help", "-h", "?") else word.lower() or "browse"):
         action(screen, services, caller, rest)
     else:
         _find(screen, services, caller, args)
-
-
-def _menu_label(action: str) -> str:
-    return "Open in the browser" if action == "ui" else action.capitalize()
 
 
 def _split_first_word(args: str) -> tuple[str, str]:
@@ -141,23 +141,22 @@ def _find(screen: Screen, services: Services, caller: Caller, query: str) -> Non
 def _open(screen: Screen, services: Services, caller: Caller, entry: Entry) -> None:
     """Show one entry, with all that can be done to it."""
 
+    def report(outcome: Outcome) -> None:
+        screen.say(words.outcome(outcome, "Changed"))
+
     def edit() -> None:
         if (text := screen.edit("Edit the entry", entry.text)) is not None:
-            screen.say(words.outcome(entries.edit(services, caller, entry.id, text)))
+            report(entries.edit(services, caller, entry.id, text))
 
     def move() -> None:
         if section := screen.pick("Move to", [name for name in SECTIONS if name != entry.section]):
-            screen.say(words.outcome(entries.edit(services, caller, entry.id, section=section)))
+            report(entries.edit(services, caller, entry.id, section=section))
 
     def tick() -> None:
-        screen.say(words.outcome(entries.edit(services, caller, entry.id, done=not entry.done)))
+        report(entries.edit(services, caller, entry.id, done=not entry.done))
 
     def rescope() -> None:
-        screen.say(
-            words.outcome(
-                entries.edit(services, caller, entry.id, scope="global" if entry.project_id else "project")
-            )
-        )
+        report(entries.edit(services, caller, entry.id, scope="global" if entry.project_id else "project"))
 
     actions: dict[str, Callable[[], object]] = {"Edit": edit}
     if entry.section == "Todos" or entry.done:
@@ -174,30 +173,34 @@ def _open(screen: Screen, services: Services, caller: Caller, entry: Entry) -> N
         _forget, screen, services, caller, entry, erase=False
     )
     if not entry.team:
-        actions["Purge"] = partial(_forget, screen, services, caller, entry, erase=True)
+        actions["Erase for good"] = partial(_forget, screen, services, caller, entry, erase=True)
     screen.act(words.details(entry), actions)
 
 
 def _forget(screen: Screen, services: Services, caller: Caller, entry: Entry, *, erase: bool) -> None:
-    question = "Purge this entry? That cannot be undone." if erase else "Forget this entry?"
-    question = "Hide this team entry for yourself?" if entry.team and not erase else question
-    if screen.dialogs and not screen.confirm(question, words.line(entry, 400)):
-        return
+    shown = words.line(entry, 400)
     if erase:
-        screen.say(words.purged(purge(services, caller, entry.id)))
-    else:
-        screen.say(
-            f"{words.outcome(entries.forget(services, caller, entry.id))}\n/memory undo brings it back."
-        )
+        if not screen.dialogs or screen.confirm_for_good("Erase this entry? That cannot be undone.", shown):
+            screen.say(words.purged(purge(services, caller, entry.id)))
+        return
+    question = "Hide this team entry for yourself?" if entry.team else "Forget this entry?"
+    if not screen.dialogs or screen.confirm(question, shown):
+        outcome = entries.forget(services, caller, entry.id)
+        screen.say(f"{words.outcome(outcome)}\n/memory undo brings it back.")
 
 
 def _undo(screen: Screen, services: Services, caller: Caller, step: str) -> None:
-    screen.say(words.undone(undo.undo(services, caller, step or None)))
+    if screen.dialogs:
+        changes = undo.preview(services, caller, step or None)
+        if not screen.confirm("Take this back?", change_words.to_undo(changes)):
+            return
+        step = changes[0].step  # the one that was shown, even if another has been made since
+    screen.say(change_words.undone(undo.undo(services, caller, step or None)))
 
 
 def _history(screen: Screen, services: Services, caller: Caller, id_: str) -> None:
     changes = undo.history(services, caller, id_ or None, latest=_HISTORY_SHOWN)
-    screen.say(words.history(changes[-_HISTORY_SHOWN:]))
+    screen.say(change_words.history(changes[-_HISTORY_SHOWN:]))
 
 
 def _sync(screen: Screen, services: Services, caller: Caller, _: str) -> None:

@@ -51,6 +51,10 @@ class Screen:
         """Ask a question of yes or no."""
         return self._call("confirm", {"title": printable(title), "text": printable(text)}) is True
 
+    def confirm_for_good(self, title: str, text: str) -> bool:
+        """`confirm` for what cannot be undone. It starts on No, while Pi's own dialog starts on Yes."""
+        return self.pick(f"{title}\n{text}", ["No", "Yes"]) == "Yes"
+
     def ask(self, title: str) -> str:
         """Ask for one line of text. Empty if they cancel."""
         return str(self._call("input", {"title": printable(title)}) or "").strip()

@@ -32,7 +32,8 @@ class StatusWidget:
         if action == "hide":
             return screen.widget(None)
         state = status(services, caller)
-        screen.widget(reports.status(state) if action == "expand" else [reports.summary(state)])
+        whole = [reports.verdict(state), *reports.status(state)]
+        screen.widget(whole if action == "expand" else [reports.summary(state)])
         if state.problems and action == "expand":
             screen.say("\n".join(state.problems), "warning")
         if state.notes and action == "expand":

@@ -87,7 +87,7 @@ def read_answer(answer: str, question: Question) -> Verdict:
             answer[answer.find("{") : answer.rfind("}") + 1], type=Verdict, strict=False
         )
     except (ValueError, RecursionError):
-        raise HelperError(f"The helper model's answer was not a verdict. {_CURE}") from None
+        raise HelperError(f"The helper model's answer about topics could not be read. {_CURE}") from None
     if not all(
         name in question.candidates or _NEW.fullmatch(name) for name in verdict.turns.values() if name
     ):

@@ -17,17 +17,9 @@ from pi_memory._recall.tokens import CJK
 from pi_memory._safety.secrets import mask
 from pi_memory._safety.terminal import printable
 from pi_memory._version import __version__
+from pi_memory._wording.changes import author
 from pi_memory._wording.entries import count
 
-_AUTHORS = {
-    "user": "you",
-    "hand": "you, in the file",
-    "agent": "the agent",
-    "drain": "the helper model, after a session",
-    "compaction": "the agent, at a compaction",
-    "consolidate": "the helper model, while tidying",
-    "sync": "a sync",
-}
 _HAN = re.compile("[\u4e00-\u9fff]")
 _WORD = re.compile(rf"([^\W{CJK}]+|.)", re.S)
 _COMPARED_WORDS = 1000
@@ -124,7 +116,7 @@ _TEMPLATES.filters |= {
     "day": _day,
     "clock": _clock,
     "agent": lambda name: HOSTS[name].title if name in HOSTS else name,
-    "author": lambda who: _AUTHORS.get(who, who),
+    "author": author,
     "number": "{:,}".format,
     "version": version_of,
 }

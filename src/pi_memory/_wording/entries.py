@@ -1,13 +1,11 @@
-"""Entries and their changes in words."""
+"""Entries, and the changes that are proposed for them, in words."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import groupby
 
+from pi_memory._actions.cues import EntryCues
 from pi_memory._actions.purge import Purged
-from pi_memory._actions.undo import Undone
-from pi_memory._entries.history import Change, Snapshot
 from pi_memory._entries.model import UNDATED, Entry
 from pi_memory._entries.review import USERS_OWN, Outcome, Proposal
 from pi_memory._learning.news import Learned
@@ -15,15 +13,10 @@ from pi_memory._recall.render import brief
 from pi_memory._safety.secrets import mask
 from pi_memory._safety.terminal import printable
 
-_CHANGES_SHOWN = 10
 _DEEDS = {"add": "add", "replace": "change", "forget": "forget"}
-_UNSHOWN_FIELDS = ("timestamp", "lastUpdated", "file", "place", "typed")
-_FLAG_WORDS = {"user": ("no longer marked as yours", "now protected"), "done": ("reopened", "ticked off")}
-"""What a flag's change is called: when it is cleared, and when it is set."""
 PURGE_LIMITS = (
     "It cannot reach your agents' session files, which hold what the model was given, "
-    "nor the original extension's ledger, "
-    "nor git history if sync is set up."
+    "nor pi-topic-memory's own file, nor git history if sync is set up."
 )
 
 
@@ -36,10 +29,12 @@ def place(entry: Entry) -> str:
     """An entry's section and scope: "Findings, project billing"."""
     if entry.team:
         return f"{entry.section}, team"
-    scope = (
-        f"project {entry.project_id.rpartition('-')[0] or entry.project_id}" if entry.project_id else "global"
-    )
-    return f"{entry.section}, {scope}"
+    return f"{entry.section}, {f'project {project_name(entry.project_id)}' if entry.project_id else 'global'}"
+
+
+def project_name(project_id: str) -> str:
+    """A project's id without its hash: "billing"."""
+    return project_id.rpartition("-")[0] or project_id
 
 
 def line(entry: Entry, chars: int = 0) -> str:
@@ -61,7 +56,7 @@ def listing(entries: Sequence[Entry]) -> str:
     for entry in entries:
         groups.setdefault((entry.project_id, entry.section), []).append(entry)
     blocks = ("\n  ".join([place(group[0]), *map(line, group)]) for group in groups.values())
-    return "\n\n".join(blocks) or "No entries yet. Save one with `remember`."
+    return "\n\n".join(blocks) or "No entries yet. Save one with `pi-memory remember TEXT`."
 
 
 def stale_listing(entries: Sequence[Entry], *, with_advice: bool) -> str:
@@ -80,16 +75,32 @@ def details(entry: Entry) -> str:
     return f"{line(entry)}\n({place(entry)}{when}; {entry.file})"
 
 
-def outcome(result: Outcome) -> str:
-    """What became of a text that was to be saved or forgotten."""
+def cues(cued: EntryCues) -> str:
+    """An entry's cues and triggers, one a line; empty if it has none."""
+    lines = [f"Cue: {cue}" for cue in cued.cues or ()]
+    return "\n".join(lines + [f"Trigger: {trigger}" for trigger in cued.triggers or ()])
+
+
+def outcome(result: Outcome, deed: str = "Remembered") -> str:
+    """What became of a text that was to be saved or forgotten. `deed` is the word for a save."""
     entry = result.entry
+    whom = "the team" if entry.team else project_name(entry.project_id) or "every project"
     said = {
-        "saved": f"Saved in {place(entry)} ({entry.file})",
-        "repeat": f"Already in {place(entry)}",
+        "saved": f"{deed} for {whom}, in {entry.section}",
+        "repeat": f"Already remembered for {whom}, in {entry.section}",
         "forgotten": "Hidden for you, and still in the team file" if entry.team else "Forgot",
         "review": f"Waits for the user's review, since {result.reason}",
     }[result.status]
-    return f"{said}: {line(entry, 200)}{masking(result)}"
+    text = f"{'[x] ' if entry.done else ''}{_context(entry)}{brief(entry.text, 200)}"
+    return f"{said}: {text} (id {entry.id}){masking(result)}"
+
+
+def close_entry(close: Entry) -> str:
+    """A hint that what was just saved may correct an earlier entry."""
+    return (
+        f"A close entry exists: {brief(close.full_text, 200)}\n"
+        f"Both are kept. If the new one corrects it, run `pi-memory forget {close.id}`."
+    )
 
 
 def masking(result: Outcome) -> str:
@@ -114,7 +125,7 @@ def question(waiting: Proposal) -> str:
     """What a waiting change would do, and why it waits."""
     entry, is_dispute = waiting.entry, waiting.reason == USERS_OWN
     if waiting.action == "stale":
-        advice = "Edit or forget it; either verdict only takes the mark off."
+        advice = "Edit or forget it. Approving or rejecting only takes the mark off."
         return f"Possibly outdated: {waiting.reason}. {advice}\n{_row('Now', entry)}"
     if waiting.action == "conflict":
         head = f"Conflict: {waiting.reason}. Approve keeps both; reject forgets the first."
@@ -140,56 +151,8 @@ def _row(label: str, entry: Entry) -> str:
     return f"{label}: {_context(entry)}" + mask(entry.text).replace("\n", "\n     ")
 
 
-def history(changes: Sequence[Change]) -> str:
-    """Changes grouped by step, each step with its time and author."""
-    blocks = []
-    for _, group in groupby(changes, lambda change: change.step):
-        first = (step := list(group))[0]
-        session = f" in session {first.session}" if first.session else ""
-        session += f" through {brief(first.client)}" if first.client else ""
-        head = f"{local_time(first.at)}  step {first.step}  by {first.who}{session}: {brief(first.why)}"
-        blocks.append("\n  ".join([head, *_changes(step)]))
-    return "\n".join(blocks) or "No changes on record."
-
-
-def undone(result: Undone) -> str:
-    """What an undo took back, and what it left."""
-    kept = [f"Kept as changed since: {', '.join(result.kept[:_CHANGES_SHOWN])}"] if result.kept else []
-    return "\n  ".join([f"Undid step {result.step} ({brief(result.why)}).", *_changes(result.changes), *kept])
-
-
 def local_time(at: str) -> str:
     """An ISO time in the local zone. Any other text, such as "never", comes back as it is."""
     with suppress(ValueError, OverflowError, OSError):
         return f"{datetime.fromisoformat(at).astimezone():%Y-%m-%d %H:%M}"
     return at
-
-
-def _changes(step: Sequence[Change]) -> list[str]:
-    lines = [
-        f"{c.op} {c.kind} {c.id}: {_difference(c.before or {}, c.after or {})}" for c in step[:_CHANGES_SHOWN]
-    ]
-    if len(step) > _CHANGES_SHOWN:
-        lines.append(f"and {len(step) - _CHANGES_SHOWN:,} more")
-    return lines
-
-
-def _difference(before: Snapshot, after: Snapshot) -> str:
-    if not (before and after):
-        state = before or after
-        context = f"({state['context']}) " if state.get("context") and "text" in state else ""
-        return brief(context + str(state.get("text") or state.get("title") or ""))
-    fields = [key for key in after if before.get(key) != after[key] and key not in _UNSHOWN_FIELDS]
-    return "; ".join(_field_change(key, before.get(key), after[key]) for key in fields)
-
-
-def _field_change(key: str, old: object, new: object) -> str:
-    if key in _FLAG_WORDS:
-        return _FLAG_WORDS[key][bool(new)]
-    return f"{key} {_value(old)} → {_value(new)}"
-
-
-def _value(value: object) -> str:
-    if isinstance(value, list) and value and isinstance(value[-1], dict):
-        value = value[-1].get("text")
-    return f'"{brief(value)}"' if isinstance(value, str) else brief(str(value))

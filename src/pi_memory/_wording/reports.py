@@ -12,29 +12,58 @@ if TYPE_CHECKING:
     from pi_memory import _sync
     from pi_memory._actions.status import Status
 
+_WHY_THIS_TOPIC = {
+    "continue": "you said to go on",
+    "named": "you named it",
+    "closing": "you closed it",
+    "switched": "you switched to it",
+    "hot": "the prompt repeats its words",
+    "stay": "you did not change the subject",
+    "unsure": "no other topic fits what you named",
+}
+_WHY_NO_TOPIC = {
+    "off": "none, since topics are off",
+    "greeting": "none for a greeting",
+    "new": "a new one",
+    "continue": "none is open to go on with",
+}
+
+
+def verdict(state: "Status") -> str:
+    """Whether memory works: the first line of the status."""
+    if state.off:
+        return state.off
+    if state.problems:
+        return f"Memory needs attention: {count(len(state.problems), 'problem')}."
+    if not any(each.installed for each in state.agents):
+        return "Memory works. To give it to an agent for every session, run `pi-memory install`."
+    return "Memory works."
+
 
 def status(state: "Status") -> list[str]:
-    """The state of memory in at most the ten lines that Pi's widget shows. Problems are not among them."""
-    sidecar, index, spent = state.sidecar, state.index, state.helper_today
+    """The details below the verdict: nine lines, since Pi's widget shows ten."""
+    process, index, spent = state.sidecar, state.index, state.helper_today
     project = (
         f"{state.project}, {count(state.project_entries, 'entry', 'entries')}, {state.project_memory_file}"
     )
-    running = f"running (pid {sidecar.pid})" if sidecar.running else "not running"
+    running = f"running (pid {process.pid})" if process.running else "not running; a session starts it"
     pending = f", {index.pending:,} waiting" if index.pending else ""
-    made_by = f", by {index.embedder}" if index.embedder else ""
+    made_by = f", made by {index.embedder}" if index.embedder else ""
     rows = {
-        "Memory folder": f"{state.agent_dir}. {state.off}" if state.off else state.agent_dir,
-        "Entries": f"{state.entries:,}; MEMORY.md has {count(state.lines, 'line')}; "
-        f"{count(state.overflow_files, 'overflow file')}; {count(state.topics, 'topic')}",
+        "Holds": f"{count(state.entries, 'entry', 'entries')}, {count(state.topics, 'topic')}; "
+        f"{state.review:,} to review",
         "Project": project if state.project else "none",
-        "Upkeep": f"last consolidated {local_time(state.last_consolidated or 'never')}; "
-        f"{count(state.queued_sessions, 'session')} queued; {state.review:,} to review",
-        "Sidecar": f"{running}, {sidecar.socket}",
-        "Embedder": state.embedder,
-        "Vector index": f"generation {index.generation}, {count(index.chunks, 'chunk')}{pending}{made_by}",
-        "Helper": f"{state.helper_model}; today {count(spent.calls, 'call')}, {count(spent.tokens, 'token')}",
+        "Memory folder": f"{state.agent_dir}; MEMORY.md has {count(state.lines, 'line')}; "
+        f"{count(state.overflow_files, 'overflow file')}",
+        "Helper model": f"{state.helper_model}; today {count(spent.calls, 'call')}, "
+        f"{count(spent.tokens, 'token')}",
+        "Learning": f"{count(state.queued_sessions, 'session')} queued; "
+        f"last consolidated {local_time(state.last_consolidated or 'never')}",
         "Sync": _sync_state(state.sync) if state.sync else "not set up",
-        "CLI": state.command,
+        "Search index": f"{state.embedder}; {count(index.chunks, 'chunk')}{pending}, "
+        f"generation {index.generation}{made_by}",
+        "Background": f"{running}; {process.socket}",
+        "Command": state.command,
     }
     return [f"{name + ':':<15}{value}" for name, value in rows.items()]
 
@@ -47,10 +76,12 @@ def cues(report: CueReport) -> str:
 def agents(state: "Status") -> str:
     """A further line of the status, for the command line."""
     states = [
-        f"{each.name} {'live' if each.live else 'not live' if each.installed else 'not installed'}"
+        f"{each.name} {'live' if each.live else 'not live' if each.installed else 'not connected'}"
         for each in state.agents
     ]
-    cure = ". `pi-memory install AGENT` adds one" if not all(each.installed for each in state.agents) else ""
+    cure = (
+        ". `pi-memory install AGENT` connects one" if not all(each.installed for each in state.agents) else ""
+    )
     return f"{'Agents:':<15}{', '.join(states) or 'none found'}{cure}"
 
 
@@ -68,19 +99,25 @@ def _sync_state(state: "_sync.SyncState") -> str:
 
 def trace(turn: Trace) -> str:
     """What a prompt got, what it nearly got, and why."""
-    topic = f"{turn.title} ({turn.topic}), by {turn.how}, score {turn.score:.2f}" if turn.topic else turn.how
+    topic = _WHY_NO_TOPIC.get(turn.how, "none")
+    if turn.topic:
+        topic = f"{turn.title} ({turn.topic}), since {_WHY_THIS_TOPIC.get(turn.how, 'this prompt opened it')}"
     mode = "" if turn.semantic or not (turn.injected or turn.misses) else ", by words alone"
-    lines = [f"Prompt: {turn.prompt}", f"Topic: {topic}{'; its card went in' if turn.card else ''}"]
+    lines = [
+        f"Prompt: {turn.prompt}",
+        f"Topic: {topic}{'; the model was given its card' if turn.card else ''}",
+    ]
     if turn.related:
         lines.append(f"Possibly related: {turn.related}")
     if known := [hit for hit in turn.misses if hit.reason == IN_CONTEXT]:
         lines += ["Relevant, and the model has it already:", *map(_scored, known)]
-    lines.append(f"Injected (threshold {turn.min_relevance:g}{mode}):{'' if turn.injected else ' nothing'}")
+    head = f"Recalled (relevance of {turn.min_relevance:g} or more{mode}):"
+    lines.append(head if turn.injected else f"{head} nothing")
     lines += map(_scored, turn.injected)
     if missed := [hit for hit in turn.misses if hit not in known]:
         lines += ["Near misses:", *map(_scored, missed)]
     if turn.withdrawn:
-        lines.append(f"Withdrawn: {', '.join(turn.withdrawn)}")
+        lines.append(f"The model was told that these are gone: {', '.join(turn.withdrawn)}")
     return "\n".join([*lines, "Time: " + ", ".join(f"{step} {ms:.1f} ms" for step, ms in turn.ms.items())])
 
 
@@ -128,19 +165,24 @@ def consolidation(done: Consolidation, dry_run: bool) -> str:
     return "\n".join(filter(None, [done.diff.rstrip(), head, *done.notes]))
 
 
-def drain(done: LearningReport, dry_run: bool) -> str:
-    """The counts of a drain, and why sessions still wait."""
+def learning(done: LearningReport, dry_run: bool) -> str:
+    """What was learned from the queued sessions, and why some still wait."""
+    sessions = count(done.sessions, "session")
     if dry_run:
-        head = f"The drain would read {count(done.sessions, 'session')}, about {count(done.tokens, 'token')}."
-    else:
-        head = (
-            f"Drain: {count(done.sessions, 'session')} read; {done.learned:,} learned, "
-            f"{done.replaced:,} replaced, {count(done.closed, 'todo')} closed, "
-            f"{done.held:,} held for review, "
-            f"{count(done.repeats, 'repeat')}, {done.outdated:,} outdated, {done.refused:,} refused; "
-            f"{done.waiting + done.failed:,} still queued."
+        return "\n".join(
+            [f"Learning would read {sessions}, about {count(done.tokens, 'token')}.", *done.notes]
         )
-    return "\n".join([head, *done.notes])
+    others = {
+        "replaced": done.replaced,
+        "ticked off": done.closed,
+        "held for review": done.held,
+        "known already": done.repeats,
+        "outdated": done.outdated,
+        "refused": done.refused,
+    }
+    counts = ", ".join([f"{done.learned:,} learned", *(f"{n:,} {what}" for what, n in others.items() if n)])
+    left = f" {count(queued, 'session')} still queued." if (queued := done.waiting + done.failed) else ""
+    return "\n".join([f"Read {sessions}: {counts}.{left}", *done.notes])
 
 
 def sync(done: "_sync.SyncReport") -> str:

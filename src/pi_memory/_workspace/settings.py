@@ -58,22 +58,28 @@ class Settings:
     top_k: int = _tuning(3, "Most entries recalled for one prompt", 1, 20)
     min_relevance: float = _tuning(0.4, "Least relevance of a recalled entry, on a calibrated scale", 0, 1)
     mmr_lambda: float = _tuning(0.8, "How alike two entries must be to share a place; 1: none do", 0, 1)
-    cap_chars: int = _tuning(8000, "Size of the cap that a session starts with; 0: no cap", 0, 200_000)
+    cap_chars: int = _tuning(
+        8000, "Characters of entries that a session starts with (the cap); 0: none", 0, 200_000
+    )
     chunk_max_chars: int = _tuning(512, "Longer entries are indexed in chunks; 0: never", 128, 4000)
     preflight_budget_ms: int = _tuning(800, "Longest that a turn waits for memory", 250, 1500)
     reindex_debounce_ms: int = _tuning(500, "Wait after a write before a backlog is embedded", 0, 60_000)
-    consolidate_debounce_ms: int = _tuning(2000, "Wait before the sidecar starts due upkeep", 0, 600_000)
-    intent_retries: int = _tuning(0, "Further tries at a QueryIntent", 0, 3)
-    intent_cache: bool = _tuning(True, "Keep a session's QueryIntents")
-    warm_sidecar: bool = _tuning(True, "Start the sidecar and the model when a session starts")
-    idle_minutes: float = _trusted(30.0, "The sidecar exits after this long without a request", low=0.01)
+    consolidate_debounce_ms: int = _tuning(2000, "Wait before upkeep that is due starts", 0, 600_000)
+    intent_retries: int = _tuning(0, "Further tries at rewriting a prompt that points to the past", 0, 3)
+    intent_cache: bool = _tuning(True, "Keep a session's rewritten prompts")
+    warm_sidecar: bool = _tuning(True, "Start the background process when a session starts")
+    idle_minutes: float = _trusted(
+        30.0, "The background process exits after this long without a request", low=0.01
+    )
     http_timeout_ms: int = _tuning(
         30_000, "Time-out of a call to a helper model or an embedder", 100, 600_000
     )
-    debug: bool = _tuning(False, "Report each preflight's timing")
+    debug: bool = _tuning(False, "Report how long each prompt waited for memory")
     skip_scheduler_sync: bool = _trusted(False, "Never touch the system's scheduler")
 
-    embedder: str = _trusted("local", "What turns text into vectors", "local", "hash", "ollama", "openai")
+    embedder: str = _trusted(
+        "local", "The embedder: the model that compares texts by meaning", "local", "hash", "ollama", "openai"
+    )
     embed_dim: int = _trusted(0, "Size of a vector; 0: the model's own")
     openai_api_key: str = _trusted("", "Key of the openai embedder; else OPENAI_API_KEY")
     openai_base_url: str = _trusted("https://api.openai.com/v1", "Server of the openai embedder")

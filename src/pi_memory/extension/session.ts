@@ -15,14 +15,6 @@ const MAX_TEXT = 1_000_000;
 const TOOL_MS = 20_000;
 const START_MS = 600_000; // the first start builds Python's environment
 const DIALOG_MS = 86_400_000;
-const COMMANDS = {
-  remember: "Save a fact: [section] [--global|--project] text",
-  forget: "Find an entry by its words, and forget it",
-  memory: "Browse memory, or: ui, new, search, log, review, undo, history, why, sync, trust, untrust, off, on",
-  "memory-status": "Show the state of memory: [refresh|expand|collapse|hide]",
-  topics: "List, switch and edit work topics: [text|tag:x]",
-  "topics-config": "Set how topics are tracked",
-};
 
 export function attach(pi: ExtensionAPI, python?: string): void {
   const subagent = (process.env.PI_MEMORY_ROOT_PID ??= String(process.pid)) !== String(process.pid);
@@ -169,7 +161,7 @@ export function attach(pi: ExtensionAPI, python?: string): void {
     if (typed) pi.appendEntry(TYPED, { text: typed });
     late = result ? 0 : late + 1;
     toolMs = result ? budget : 100;
-    if (late === LATE_TURNS && sidecar.connected) tell(`the sidecar does not answer, so recall is off. End its process (${sidecar.pid()}); a new one will start.`);
+    if (late === LATE_TURNS && sidecar.connected) tell(`recall is off, since the background process does not answer. End it (process ${sidecar.pid()}), and a new one will start.`);
     if (result?.cap) pi.appendEntry(CAP, result.cap);
     if (result?.message) {
       if (running) unsaved.push(result.marks);
@@ -254,14 +246,15 @@ export function attach(pi: ExtensionAPI, python?: string): void {
     else notify(ctx, off ? "Memory is still off here. `pi-memory status` says why." : "Memory is on.");
   }
 
-  for (const [name, description] of Object.entries(COMMANDS)) {
+  for (const [name, { does, words }] of Object.entries<Frame>(readJson(beside("commands.json")))) {
     pi.registerCommand(name, {
-      description,
+      description: does,
+      getArgumentCompletions: (typed) => completions(words ?? {}, typed.toLowerCase()),
       async handler(args, ctx) {
         const choice = name === "memory" && args.trim().toLowerCase();
         if (choice === "on" || choice === "off") return switchSession(ctx, choice);
         if (blockedAtStart) return notify(ctx, `/${name}: ${blockedAtStart}`, "error");
-        const slow = setTimeout(() => tell("waiting for the sidecar, which installs what it needs the first time. Your command will follow."), 3000);
+        const slow = setTimeout(() => tell("still starting, which takes a while the first time. Your command will run when it is ready.", "info"), 3000);
         try {
           await ask(ctx, { type: "ping" }, START_MS).finally(() => clearTimeout(slow));
           await ask(ctx, { type: "command", name, args }, DIALOG_MS);
@@ -294,6 +287,12 @@ export function attach(pi: ExtensionAPI, python?: string): void {
       },
     });
   }
+}
+
+/** The words that begin with what was typed. A whole word gets none: Enter would complete it instead of running it. */
+function completions(words: Record<string, string>, typed: string) {
+  if (Object.hasOwn(words, typed)) return null;
+  return Object.entries(words).flatMap(([word, description]) => (word.startsWith(typed) ? [{ value: word, label: word, description }] : []));
 }
 
 /** In `cat log | pi -p "explain"`, Pi joins the piped text and the argument. Only the argument is the user's words. */

@@ -51,7 +51,7 @@ export class Sidecar {
         else resolve(reply);
       };
       const cancel = () => finish(new DOMException("cancelled", "AbortError"));
-      const timer = setTimeout(() => finish(new DOMException("the sidecar is late", "TimeoutError")), Math.max(ms, 0));
+      const timer = setTimeout(() => finish(new DOMException("the background process is late", "TimeoutError")), Math.max(ms, 0));
       const deadline = Date.now() + ms;
       if (options.background) timer.unref();
       options.signal?.addEventListener("abort", cancel);
@@ -121,7 +121,7 @@ export class Sidecar {
     send(input, { type: "ping" });
     const failed = once(child, "close").then(() => false);
     if (await Promise.race([once(output, "data").then(() => true), failed])) return this.listen(input, output);
-    throw new Error(said.trim().split("\n").at(-1) || "the sidecar ended as it started");
+    throw new Error(said.trim().split("\n").at(-1) || "the background process ended as it started");
   }
 
   private async start(pipes: boolean): Promise<ChildProcess> {
@@ -149,7 +149,7 @@ export class Sidecar {
     output.on("error", () => {}).on("close", () => {
       this.line = undefined;
       this.connected = false;
-      for (const finish of this.waiting.values()) finish(new DOMException("the sidecar went away", "NetworkError"));
+      for (const finish of this.waiting.values()) finish(new DOMException("the background process went away", "NetworkError"));
     });
     return input;
   }
