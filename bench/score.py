@@ -3,7 +3,7 @@
     python bench/score.py bench/data/recall-dev.json
     python bench/score.py bench/data/topics-dev.json --source ../an-older-checkout --no-cues --json
 
-The set's content tells which kind it is. docs/benchmarks.md defines the sets and the scores.
+The set's content tells which kind it is. docs/contributing/benchmarks.md defines the sets and the scores.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Time a whole preflight beside the floor and mem0, and what else a user waits for.
 
-    python bench/speed.py [--sizes 100 10000 100000 1000000] [--stores FOLDER] [--plot docs/latency.png]
+    python bench/speed.py [--sizes 100 10000 100000 1000000] [--stores FOLDER]
+                          [--plot docs/contributing/latency.png]
     python bench/speed.py --against ../an-older-checkout
 
 The floor is one embedding on two threads, as in the sidecar, and one bare NumPy scan, in this process.

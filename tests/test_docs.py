@@ -1,5 +1,6 @@
 """The docs describe today's product."""
 
+import json
 import re
 import runpy
 
@@ -11,7 +12,7 @@ from pi_memory._workspace.settings import VARIABLES
 
 from support import ROOT
 
-PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def test_the_generated_pages_are_current():
@@ -41,6 +42,7 @@ def test_the_python_example_runs_and_every_method_is_listed(capsys):
 
 
 def test_every_slash_command_is_listed():
-    extension = (ROOT / "src" / "pi_memory" / "extension" / "session.ts").read_text()
-    names = re.findall(r'^  "?([a-z-]+)"?: "', extension, re.M)
-    assert len(names) == 6 and all(f"`/{name}" in (ROOT / "docs" / "pi.md").read_text() for name in names)
+    commands = json.loads((ROOT / "src" / "pi_memory" / "extension" / "commands.json").read_text())
+    names = [*commands, *(f"memory {word}" for word in commands["memory"]["words"])]
+    text = (ROOT / "docs" / "pi.md").read_text()
+    assert [name for name in names if not re.search(f"`/{name}[ `]", text)] == []
