@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from packaging.version import Version
 
 from support import ROOT
 from support.harness import git, system
+from support.viewer import Viewers, ask
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -25,7 +27,7 @@ UV = Path(sys.executable).with_name("uv")
 def checkout(box):
     """A fresh clone of what is in the tree now, and a Pi that has no extension."""
     path = box.home / "新 checkout"
-    for name in ("bin", "src", "requirements"):
+    for name in ("bin", "extensions", "src", "requirements"):
         shutil.copytree(ROOT / name, path / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("package.json", "pyproject.toml", "README.md", "LICENSE", ".gitattributes"):
         shutil.copy(ROOT / name, path)
@@ -75,6 +77,16 @@ def test_pi_install_is_enough(box, checkout):
     assert remembers_in_pi(box)
 
 
+def hook_gives(box, program):
+    """What Claude Code's hook gives a new session, once `program` has installed it."""
+    assert box.run(program, "install", "claude").returncode == 0
+    hooks = json.loads((box.home / ".claude" / "settings.json").read_text())["hooks"]
+    event = {"hook_event_name": "SessionStart", "session_id": "s1", "cwd": str(box.project)}
+    return box.run(
+        "sh", "-c", hooks["SessionStart"][0]["hooks"][0]["command"], stdin=json.dumps(event)
+    ).stdout
+
+
 def test_a_wheel_works_outside_the_checkout_and_pi_survives_its_removal(box, checkout):
     box.set(embedder="hash")
     venv = box.home / "venv"
@@ -88,6 +100,11 @@ def test_a_wheel_works_outside_the_checkout_and_pi_survives_its_removal(box, che
     shutil.rmtree(checkout)
     assert box.run(venv / "bin" / "pi-memory", "install").returncode == 0
     assert remembers_in_pi(box)
+    assert "Staging needs the VPN" in hook_gives(box, venv / "bin" / "pi-memory")
+    with closing(Viewers(box, venv / "bin" / "python")) as viewers:
+        address = viewers.start()
+        assert "Staging needs the VPN" in ask(address, "entries").text
+        assert ask(address, "static/viewer.js").status == 200
     assert "extra" in box.run(venv / "bin" / "pi-memory", "mcp").stderr
     shutil.rmtree(venv)
     with box.rpc() as pi:

@@ -53,9 +53,24 @@ def test_forget_finds_an_entry_by_its_words_and_undo_brings_it_back(box, do):
     assert len(box.texts()) == 1
     assert "\x1b" not in do("/forget vpn", "VPN", True) + str(do.dialogs.seen[-1]["message"])
     assert box.texts() == []
-    do("/memory undo")
+    do("/memory undo", False)
+    assert "forgot entry" in (shown := do.dialogs.seen[-1]["message"]) and "needs the VPN" in shown
+    assert box.texts() == []
+    do("/memory undo", True)
     assert box.texts() == ["Staging needs the VPN \x1b[2J"]
-    assert "session files" in do("/forget --purge vpn", "VPN", True)
+    do("/forget --purge vpn", "VPN", "No")
+    assert do.dialogs.seen[-1]["options"] == ["No", "Yes"] and box.texts()
+    assert "session files" in do("/forget --purge vpn", "VPN", "Yes")
+
+
+def test_help_describes_every_word_that_may_follow_memory(box, do):
+    do("/remember The help desk closes at five")
+    do("/memory", None)
+    words = [option.split(":")[0].lower() for option in do.dialogs.seen.pop()["options"]]
+    for spelling in ("help", "HELP", "--help"):
+        said = do(f"/memory {spelling}")
+        assert all(f"/memory {word} " in said for word in [*words, "off", "on"]) and "/remember " in said
+    assert "undo" in words and not do.dialogs.seen
 
 
 def test_memory_browses_edits_reviews_and_explains(box, do):

@@ -18,13 +18,13 @@ PAGES = ("entries", "inbox", "work", "topics", "try", "health")
 class Viewers:
     """Starts viewers in a sandbox, and stops them all when it is closed."""
 
-    def __init__(self, box):
-        self.box, self.processes = box, []
+    def __init__(self, box, python=sys.executable):
+        self.box, self.python, self.processes = box, python, []
 
     def start(self, *command, cwd=None, env=None):
         """Returns the address that it printed."""
         process = subprocess.Popen(
-            [sys.executable, "-m", "pi_memory", *map(str, command or ["ui", "--no-open"])],
+            [self.python, "-m", "pi_memory", *map(str, command or ["ui", "--no-open"])],
             cwd=cwd or self.box.project,
             env=self.box.env | (env or {}),
             stdout=subprocess.PIPE,
