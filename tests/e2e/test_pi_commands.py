@@ -1,5 +1,8 @@
 """/remember, /forget and /memory in real Pi."""
 
+import os
+import shutil
+
 import pytest
 
 from support.harness import Dialogs, git, tool, until
@@ -103,3 +106,14 @@ def test_a_save_in_pi_reaches_the_remote_by_itself_and_memory_sync_reports(box, 
         pi.say("/remember Staging needs the VPN")
         until(lambda: "needs the VPN" in git(remote, "log", "--all", "--patch"))
         assert "0 received" in pi.say("/memory sync")
+
+
+def test_a_user_without_the_command_on_path_is_told_once_how_to_get_it(box):
+    box.set(embedder="hash")
+    folders = box.env["PATH"].split(os.pathsep)
+    box.env["PATH"] = os.pathsep.join(f for f in folders if not shutil.which("pi-memory", path=f))
+    box.sidecar().close()
+    for times in (1, 0):
+        with box.rpc() as pi:
+            pi.prompt("hello")
+            assert sum("bin/pi-memory install" in notice for notice in pi.notices()) == times
