@@ -261,7 +261,7 @@ def test_other_systems_have_wheels_of_all_that_they_are_asked_to_install(
     required, model = resolve("requirements/run.txt"), resolve("requirements/model.txt")
     assert required.returncode == 0, required.stderr
     assert f"onnxruntime=={runtime}" in model.stdout if runtime else model.returncode == 1
-    if "musl" not in target:  # no marker can tell musl, so docs/pi.md gives pip another command there
+    if "musl" not in target:  # no marker can tell musl, so docs/install.md gives pip another command
         wheel = resolve("pyproject.toml", "--extra", "mcp")
         assert wheel.returncode == 0, wheel.stderr
         assert ("onnxruntime==" in wheel.stdout) == bool(runtime)

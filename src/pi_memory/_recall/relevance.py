@@ -2,7 +2,7 @@
 
     score = meaning + words / 2 - length
 
-An entry is recalled when the tanh of its score reaches the threshold. docs/recall.md explains each part.
+An entry is recalled when the tanh of its score reaches the threshold. See docs/contributing/ranking.md.
 """
 
 import math
