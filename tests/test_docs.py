@@ -29,7 +29,8 @@ def test_every_link_command_and_setting_exists(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
-    assert set(re.findall(r"(?:`|^ *|bin/)pi-memory ([a-z-]+)", text, re.M)) <= cli.commands.keys()
+    code = "\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.S))
+    assert set(re.findall(r"(?:`|^ *|bin/|[$|] )pi-memory ([a-z-]+)", code, re.M)) <= cli.commands.keys()
     assert set(re.findall(r"PI_MEMORY_([A-Z_]+)", text)) <= {*VARIABLES, "PREFLIGHT_TIMEOUT_MS"}
 
 
