@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support.agents import AGENTS
-from support.any_model import only_appends
+from support.any_model import AnyModel, only_appends
 from support.harness import Reply, files_holding, repo, talk, tool, until
 from support.learning import export
 
@@ -144,6 +144,16 @@ def test_a_subagent_gets_a_smaller_cap_and_can_only_search(box, installed, name)
     assert FILLER in agent.llm.requests[0].text
     assert CAP in of_subagent[0].text and FILLER not in of_subagent[1].text
     assert "Use memory_search" in results(of_subagent[1])[0] and "From a subagent" not in box.texts()
+
+
+def test_a_codex_session_with_a_server_of_its_own_is_not_sent_to_the_usual_one(box, installed):
+    codex = installed("codex")
+    with AnyModel() as private:
+        codex.ask(LEARNED, "-c", f'model_providers.mock.base_url="{private.url}/v1"')
+    del codex.env["PI_MEMORY_HELPER_MODEL"]
+    with pytest.raises(AssertionError, match="server is not known"):
+        codex.cli("learn")
+    assert codex.llm.requests == codex.llm.side_requests == []
 
 
 def test_work_begun_in_claude_code_resumes_in_pi(box, installed):

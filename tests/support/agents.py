@@ -148,6 +148,7 @@ class RealCodex(Agent):
             f'[model_providers.mock]\nname = "mock"\nbase_url = "{self.llm.url}/v1"\n'
             'env_key = "MOCK_API_KEY"\nwire_api = "responses"\n'
             "request_max_retries = 0\nstream_max_retries = 0\n"
+            '[mcp_servers."a.dotted-name"]\ncommand = "false"\nenabled = false\n'
         )
         self.env["MOCK_API_KEY"] = KEY
 

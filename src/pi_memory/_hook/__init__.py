@@ -46,6 +46,7 @@ def answer_if_warm(agent: str) -> bool:
         connection.connect(_text_at(b'"socket": "', address))
     except (OSError, ValueError):
         return False
+    os.environ["_PI_MEMORY_HOOK_PID"] = str(os.getpid())
     print_reply(exchange(connection, frame(agent, read_event(), wait_ms)))
     return True
 

@@ -15,6 +15,7 @@ from typing import Any
 from pi_memory import _hook
 from pi_memory._errors import PiMemoryError
 from pi_memory._hosts import HOOKED, outside_any_shell
+from pi_memory._hosts.base import HOOK_PID
 from pi_memory._version import __version__, version_numbers
 from pi_memory._workspace import address, windows
 from pi_memory._workspace.folder import GLOBAL, Folder
@@ -34,6 +35,7 @@ def answer(agent: str, agent_dir: str | None) -> None:
     raw = _hook.read_event()
     if not (event := host.parse_event(raw, os.environ)):
         return
+    host.note_start(event, os.environ | {HOOK_PID: str(os.getpid())})
     settings = load(os.environ, Path(event.cwd), agent_dir)
     folder, problem = Folder(settings.agent_dir), settings.blocked
     if settings.off or settings.blocked or _is_switched_off(folder, event.cwd):

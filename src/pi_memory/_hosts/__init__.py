@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pi_memory._hosts.base import Host, NotASession
+from pi_memory._hosts.base import HOOK_PID, Host, NotASession
 from pi_memory._hosts.claude import ClaudeCode
 from pi_memory._hosts.codex import Codex
 from pi_memory._hosts.gemini import Gemini
@@ -16,7 +16,7 @@ PI: Host = Pi()
 HOOKED: Mapping[str, HookedHost] = {host.name: host for host in (ClaudeCode(), Codex(), Gemini(), OpenCode())}
 HOSTS: Mapping[str, Host] = {PI.name: PI, **HOOKED}
 
-_SHELL_VARIABLES = {"CLAUDECODE", "OPENCODE_PID", *(host.shell_variable for host in HOSTS.values())}
+_SHELL_VARIABLES = {HOOK_PID, "CLAUDECODE", "OPENCODE_PID", *(host.shell_variable for host in HOSTS.values())}
 
 
 def host_of(session_file: Path) -> Host:

@@ -14,6 +14,8 @@ from pi_memory._workspace.settings import Settings
 
 HELPER_CHILD = "PI_MEMORY_HELPER_CHILD"
 """Set for a host that runs only to answer a helper call. Memory stays off inside it."""
+HOOK_PID = "_PI_MEMORY_HOOK_PID"
+"""A hook adds it to its variables, so that the agent's process can be found above it."""
 
 
 class ModelCall(msgspec.Struct, frozen=True):

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from pi_memory._hosts import commands
 from pi_memory._hosts.base import Message, ModelAnswer, SessionHeader, ShellCommand
@@ -22,7 +21,6 @@ from pi_memory._hosts.hooked import (
     OneShot,
     Said,
     failure,
-    server_of,
     token_count,
 )
 from pi_memory._hosts.records import (
@@ -37,7 +35,7 @@ from pi_memory._hosts.records import (
     string,
     without_memory,
 )
-from pi_memory._workspace import files
+from pi_memory._hosts.servers import read_if_present, server_of
 from pi_memory._workspace.settings import Settings
 from pi_memory._workspace.state import digest
 
@@ -61,7 +59,9 @@ _LEADING_COMMAND = re.compile(r"/[\w:-]+\s+(?=\S)")
 _COMMAND_ARGUMENTS = re.compile(r"<command-args>(.*)</command-args>", re.S)
 _NOT_TYPED = ("<task-notification>", "<local-command-", "<bash-", "[Request interrupted by user")
 _PASTED_TAGS = ("system-reminder", "ide_selection", "ide_opened_file")
-_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY")
+_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "MANTLE", "GATEWAY")
+_CLOUD_ADDRESS = re.compile(r"ANTHROPIC_\w+_(BASE_URL|RESOURCE)")
+_CHOOSES_SERVER = re.compile(r"CLAUDE_CODE_USE_\w+|ANTHROPIC_\w*(BASE_URL|RESOURCE|UNIX_SOCKET)")
 _HEADER_LINES = 200
 _NO_MODEL = "<synthetic>"
 
@@ -83,7 +83,7 @@ class ClaudeCode(HookedHost):
             cwd=environment.get("CLAUDE_PROJECT_DIR") or event.cwd,
             ephemeral=environment.get("CLAUDE_CODE_STARTER_SAVES_NOTHING") == "1",
             is_watched=environment.get("CLAUDE_CODE_SESSION_ATTENDED") != "0",
-            model=model and self.model_name(self._provider_in(environment), model),
+            model=model and self.model_name(_provider_in(environment), model),
             paths=[os.path.join(event.cwd, path) for path in paths if path],
             error="" if record.get("is_interrupt") else string(record, "error"),
         )
@@ -134,16 +134,16 @@ class ClaudeCode(HookedHost):
                     output = without_memory(content_text(result)) if failed else ""
                     yield ShellCommand(digest(key, call_id), 0, command, failed, output, at)
 
-    def _provider_in(self, environment: Environment) -> str:
-        settings = files.read_state(self.config_folder(environment) / "settings.json", dict[str, Any], {})
+    def _server_variables(self, environment: Environment) -> Environment:
+        """Its settings win over the variables that it is started with."""
+        variables: dict[str, str] = {}
+        for path in (_state_file(environment), self.config_folder(environment) / "settings.json"):
+            if isinstance(found := parse_record(read_if_present(path)).get("env"), dict):
+                variables |= {name: str(found[name]) for name in found if _CHOOSES_SERVER.fullmatch(name)}
+        return variables
 
-        def value(name: str) -> str:
-            return environment.get(name) or string(settings, "env", name)
-
-        for cloud in _CLOUDS:
-            if value(f"CLAUDE_CODE_USE_{cloud}") not in ("", "0", "false"):
-                return cloud.lower()
-        return server_of(value("ANTHROPIC_BASE_URL") or "https://api.anthropic.com")
+    def _helper_provider(self, shot: OneShot) -> str:
+        return _provider_in(shot.environment)
 
     def _ask(self, shot: OneShot) -> ModelAnswer:
         done = shot.run(
@@ -165,7 +165,7 @@ class ClaudeCode(HookedHost):
         return plan.config(self.config_folder(os.environ) / "settings.json")
 
     def _servers(self, plan: Plan) -> ConfigFile:
-        return plan.config(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
+        return plan.config(_state_file(os.environ))
 
     def _is_installed(self, settings: Settings) -> bool:
         return any(commands.our_hooks(self._settings(Plan(settings, self.name))))
@@ -194,6 +194,24 @@ class ClaudeCode(HookedHost):
 
     def _why_off(self, file: ConfigFile) -> str:
         return f"Take disableAllHooks out of {file.path}." if file.get(("disableAllHooks",)) else ""
+
+
+def _state_file(environment: Environment) -> Path:
+    return Path(environment.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
+
+
+def _provider_in(variables: Environment) -> str:
+    """A hook's variables hold the outcome of all the session's settings, so they alone tell its server."""
+    clouds = [
+        cloud.lower()
+        for cloud in _CLOUDS
+        if variables.get(f"CLAUDE_CODE_USE_{cloud}", "").strip().lower() in ("1", "true", "yes", "on")
+    ]
+    names = ["ANTHROPIC_BASE_URL", "ANTHROPIC_UNIX_SOCKET"]
+    if clouds:
+        names += sorted(filter(_CLOUD_ADDRESS.fullmatch, variables))
+    server = server_of(*(variables.get(name, "") for name in names))
+    return "+".join(filter(None, [*clouds, server])) or "api.anthropic.com"
 
 
 def _last_model_id(file: str) -> str:

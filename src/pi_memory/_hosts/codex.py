@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -11,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from pi_memory._errors import HelperError, PiMemoryError
-from pi_memory._hosts import commands
-from pi_memory._hosts.base import Message, ModelAnswer, SessionHeader, ShellCommand
-from pi_memory._hosts.config import ConfigFile, Plan, TomlFile
+from pi_memory._hosts import commands, servers
+from pi_memory._hosts.base import HOOK_PID, Message, ModelAnswer, SessionHeader, ShellCommand
+from pi_memory._hosts.config import ConfigFile, Plan
 from pi_memory._hosts.hooked import (
     OUR_TOOLS,
     SERVER,
@@ -38,7 +39,7 @@ from pi_memory._hosts.records import (
     string,
     without_memory,
 )
-from pi_memory._workspace import installation, windows
+from pi_memory._workspace import files, installation, windows
 from pi_memory._workspace.env_file import PREFIX
 from pi_memory._workspace.settings import VARIABLES, Settings
 from pi_memory._workspace.state import digest
@@ -56,6 +57,15 @@ _MATCHERS = {"PreToolUse": f"mcp__{OUR_TOOLS}", "PostToolUse": "Bash|apply_patch
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)$", re.M)
 _ROLES = {"UserMessage": "user", "AgentMessage": "assistant"}
 _APPROVE = "Codex runs no hook until you approve it: start `codex`, and approve pi-memory's in /hooks."
+
+_PROVIDER_SUFFIX = ".pi-memory-provider"
+_CODEX_PROCESS = re.compile(r"(?:/(?:(?! [-/]).)*/|\S*/)?codex[^/\s]*(?:\s|$)")
+_SERVER_FLAG = re.compile(
+    r"\s(?:(?:-c|--config)[\s=]*\S*(?:model_providers|base_url)|--oss\b|--ignore-user-config\b)"
+)
+_PROFILE_FLAG = re.compile(r"\s(?:-p|--profile|(?:-c|--config)[\s=]*profile)[\s=\"']*([\w.-]+)")
+_SERVER_KEY = re.compile(rb"^[^#\n]*base_url", re.M)
+_SERVER_VARIABLES = ("OPENAI_BASE_URL", "CODEX_OSS_BASE_URL", "CODEX_OSS_PORT")
 
 _SERVER_PATH = ("mcp_servers", SERVER)
 _SERVER_OPTIONS = {
@@ -145,29 +155,76 @@ class Codex(HookedHost):
                     key, 0, words[-1] if through_shell else shlex.join(words), failed, output, at
                 )
 
+    def note_start(self, event: Event, environment: Environment) -> None:
+        """Note the session's server beside its transcript. Codex reads its settings once, and logs no URL."""
+        note = Path(event.file + _PROVIDER_SUFFIX)
+        if event.name != "SessionStart" or event.subagent or HOOK_PID not in environment:
+            return
+        with suppress(OSError, PiMemoryError):
+            if os.path.isfile(event.file) and (event.kind == "start" or not note.exists()):
+                note.unlink(missing_ok=True)
+                if not self._may_override_server(event, environment):
+                    provider = self._provider_in(_provider_id(Path(event.file)), environment)
+                    files.write(note, provider, durable=False)
+
+    def _may_override_server(self, event: Event, environment: Environment) -> bool:
+        """Whether anything but the user's config.toml and variables may have chosen the session's server."""
+        lines = servers.ancestor_command_lines(int(environment[HOOK_PID]))
+        line = next(filter(_CODEX_PROCESS.match, lines), "")
+        client = string(first_record(Path(event.file)), "payload", "originator")
+        # Another program that drives Codex can hand it settings unseen.
+        if not line or _SERVER_FLAG.search(line) or not client.lower().startswith("codex"):
+            return True
+        home, cwd = self.config_folder(environment), Path(event.cwd)
+        layers = [home / f"{profile}.config.toml" for profile in _PROFILE_FLAG.findall(line)]
+        folders = (folder / ".codex" for folder in (cwd, *cwd.parents))
+        layers += [folder / "config.toml" for folder in folders if folder.resolve() != home.resolve()]
+        return any(_SERVER_KEY.search(servers.read_if_present(layer)) for layer in layers)
+
+    def _provider_in(self, name: str, environment: Environment) -> str:
+        """ID@SERVER, by the user's config.toml and variables. Raises `HelperError`."""
+        config = self._user_config(environment)
+        addresses = [string(config, "model_providers", name, "base_url")]
+        if not addresses[0] or name in ("openai", "ollama", "lmstudio"):
+            addresses += [string(config, key) for key in ("openai_base_url", "chatgpt_base_url")]
+            addresses += [environment.get(variable, "") for variable in _SERVER_VARIABLES]
+        return f"{name}@{servers.server_of(*addresses) or 'default'}"
+
+    def _user_config(self, environment: Environment) -> Record:
+        path = self.config_folder(environment) / "config.toml"
+        try:
+            return tomllib.loads(servers.read_if_present(path).decode("utf-8-sig"))
+        except ValueError as error:
+            raise HelperError(f"{path} cannot be understood ({error}). Mend it.") from None
+
     def _last_model(self, path: Path, model: str = "") -> str:
-        """A resumed session may have changed its provider, so the latest settings come before the header."""
-        applied = next(last_records(str(path), '"thread_settings_applied"'), {})
-        provider = string(applied, "payload", "thread_settings", "model_provider_id")
+        name = _provider_id(path)
+        provider = servers.read_if_present(Path(f"{path}{_PROVIDER_SUFFIX}")).decode(errors="replace")
+        if not provider.startswith(f"{name}@"):
+            provider = f"{name}@{servers.UNKNOWN}"
         models = (string(record, "payload", "model") for record in last_records(str(path), '"turn_context"'))
-        provider = provider or string(first_record(path), "payload", "model_provider")
         return self.model_name(provider, model or next(filter(None, models), ""))
 
+    def _server_variables(self, environment: Environment) -> Environment:
+        """Its .env file wins over the variables that it is started with, but cannot set those of CODEX_."""
+        found = servers.dotenv_variables(self.config_folder(environment) / ".env")
+        return {name: value for name, value in found.items() if name == "OPENAI_BASE_URL"}
+
+    def _helper_provider(self, shot: OneShot) -> str:
+        name = servers.without_server(shot.provider)
+        return name if name == shot.provider else self._provider_in(name, shot.environment)
+
     def _ask(self, shot: OneShot) -> ModelAnswer:
-        try:
-            config = TomlFile(
-                self.config_folder(shot.environment) / "config.toml", {}, is_first_install=False
-            )
-        except PiMemoryError as error:
-            raise HelperError(str(error)) from None
         chosen: dict[str, Any] = _BARE_SETTINGS | {"model_instructions_file": str(shot.system_file)}
-        chosen |= {f"mcp_servers.{name}.enabled": False for name in config.get(("mcp_servers",)) or ()}
         if shot.provider:
-            chosen["model_provider"] = shot.provider
+            chosen["model_provider"] = servers.without_server(shot.provider)
+        # As one table, since Codex splits a key at every dot, also inside a server's name.
+        names = self._user_config(shot.environment).get("mcp_servers", ())
+        switched_off = ",".join(f"{json.dumps(name, ensure_ascii=False)}={{enabled=false}}" for name in names)
         done = shot.run(
             *("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--sandbox", "read-only"),
             *(f"--config={key}={json.dumps(value, ensure_ascii=False)}" for key, value in chosen.items()),
-            *(f"--model={shot.model}", "-"),
+            *(f"--config=mcp_servers={{{switched_off}}}", f"--model={shot.model}", "-"),
         )
         events = [parse_record(line) for line in done.stdout.split(b"\n")]
         by_type = {string(event, "item", "type") or string(event, "type"): event for event in events}
@@ -225,6 +282,13 @@ class Codex(HookedHost):
     def _obstacle(self, plan: Plan) -> str:
         hooks, config = self._files(plan)
         return commands.why_hooks_are_broken(hooks, self.name, _EVENTS) or _why_off(hooks, config)
+
+
+def _provider_id(transcript: Path) -> str:
+    """A resumed session may have changed its provider, so the latest settings come before the header."""
+    applied = next(last_records(str(transcript), '"thread_settings_applied"'), {})
+    latest = string(applied, "payload", "thread_settings", "model_provider_id")
+    return latest or string(first_record(transcript), "payload", "model_provider")
 
 
 def _has_failed(file: str, call_id: str) -> bool:

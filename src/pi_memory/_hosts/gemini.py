@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pi_memory._hosts import commands
+from pi_memory._hosts import commands, jsonc
 from pi_memory._hosts.base import Message, ModelAnswer, SessionHeader, ShellCommand
 from pi_memory._hosts.config import ConfigFile, Plan
 from pi_memory._hosts.hooked import (
@@ -23,7 +23,6 @@ from pi_memory._hosts.hooked import (
     OneShot,
     Said,
     failure,
-    server_of,
     token_count,
 )
 from pi_memory._hosts.records import (
@@ -39,6 +38,7 @@ from pi_memory._hosts.records import (
     without_memory,
     without_span,
 )
+from pi_memory._hosts.servers import dotenv_variables, read_if_present, server_of
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import cache_folder
 from pi_memory._workspace.settings import Settings
@@ -63,6 +63,14 @@ _PASTED = (
 _EXIT_CODE = re.compile(r"^Exit Code: [1-9]", re.M)
 _SHELL_WRAPPING = re.compile(r"^(?:</?untrusted_context>|Process Group PGID: \d+)$\n?|^Output: ", re.M)
 _BARE_SETTINGS = {"hooksConfig": {"enabled": False}, "tools": {"core": list[str]()}}
+_LOGINS = {
+    "gemini-api-key": ("google", "GOOGLE_GEMINI_BASE_URL"),
+    "gateway": ("google", "GOOGLE_GEMINI_BASE_URL"),
+    "vertex-ai": ("vertex", "GOOGLE_VERTEX_BASE_URL"),
+    "oauth-personal": ("code-assist", "CODE_ASSIST_ENDPOINT"),
+}
+"""For each way to log in: the name of its usual server, and the variable that names another."""
+_LOGIN_SWITCHES = {"GOOGLE_GENAI_USE_GCA": "oauth-personal", "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai"}
 
 
 class Gemini(HookedHost):
@@ -76,7 +84,7 @@ class Gemini(HookedHost):
             # It would be glued before the first prompt, and a resume would then drop that whole turn.
             return replace(event, takes_context=False)
         if event.kind in ("reply", "end"):
-            model = self.model_name(self._provider_in(environment), _last_model_id(event.file))
+            model = self.model_name(self._provider_in(environment, event.cwd), _last_model_id(event.file))
             return replace(event, reply=string(record, "prompt_response"), model=model)
         path, result = string(record, "tool_input", "file_path"), record.get("tool_response")
         output = _failed_output(string(result, "llmContent")) if event.tool == _SHELL else ""
@@ -123,14 +131,28 @@ class Gemini(HookedHost):
                             digest(key, string(call, "id")), 0, command, bool(output), output, at
                         )
 
-    def _provider_in(self, environment: Environment) -> str:
-        if url := environment.get("GOOGLE_GEMINI_BASE_URL") or environment.get("GOOGLE_VERTEX_BASE_URL"):
-            return server_of(url)
-        return "google"
+    def _provider_in(self, variables: Environment, project: str = "") -> str:
+        """The server follows from the way of logging in, which a project's settings may choose."""
+        folders = [*([Path(project, ".gemini")] if project else []), self.config_folder(variables)]
+        logins = [_selected_login(folder / "settings.json") for folder in folders]
+        logins += [login for name, login in _LOGIN_SWITCHES.items() if variables.get(name) == "true"]
+        login = next(filter(None, logins), "gemini-api-key")
+        usual, variable = _LOGINS.get(login, _LOGINS["oauth-personal"])
+        return server_of(variables.get(variable, "")) or usual
+
+    def _server_variables(self, environment: Environment) -> Environment:
+        """It fills in unset variables from the nearest .env file. An empty one counts as set."""
+        folders = [*_helper_folder().parents, self.config_folder(environment).parent]
+        paths = (folder / name for folder in folders for name in (".gemini/.env", ".env"))
+        found = next((dotenv_variables(path) for path in paths if os.path.exists(path)), {})
+        names = [*_LOGIN_SWITCHES, *(variable for _, variable in _LOGINS.values())]
+        return {name: environment.get(name, found.get(name, "")) for name in names}
+
+    def _helper_provider(self, shot: OneShot) -> str:
+        return self._provider_in(shot.environment)
 
     def _ask(self, shot: OneShot) -> ModelAnswer:
-        """It runs in one lasting folder, since Gemini CLI makes a project of each folder that it sees."""
-        folder = cache_folder() / "gemini-helper"
+        folder = _helper_folder()
         files.write(folder / ".gemini" / "settings.json", json.dumps(_BARE_SETTINGS), durable=False)
         try:
             done = shot.run(
@@ -182,6 +204,17 @@ class Gemini(HookedHost):
     def _obstacle(self, plan: Plan) -> str:
         file = self._settings(plan)
         return _why_off(file) or commands.why_hooks_are_broken(file, self.name, _EVENTS)
+
+
+def _helper_folder() -> Path:
+    """One lasting folder, since Gemini CLI makes a project of each folder that it sees."""
+    return cache_folder() / "gemini-helper"
+
+
+def _selected_login(settings: Path) -> str:
+    with suppress(ValueError):
+        return string(jsonc.loads(read_if_present(settings).decode()), "security", "auth", "selectedType")
+    return ""
 
 
 def _why_off(file: ConfigFile) -> str:

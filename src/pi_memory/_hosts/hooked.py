@@ -11,7 +11,6 @@ from datetime import datetime
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Literal
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -30,6 +29,7 @@ from pi_memory._hosts.base import (
 )
 from pi_memory._hosts.config import Plan
 from pi_memory._hosts.records import Record, field, parse_record, string, without_memory
+from pi_memory._hosts.servers import UNKNOWN
 from pi_memory._workspace import files
 from pi_memory._workspace.settings import Settings
 
@@ -129,6 +129,9 @@ class HookedHost(ABC):
         """A text's size as the agent counts it: in JavaScript's characters."""
         return len(text.encode("utf-16-le", "replace")) // 2
 
+    def note_start(self, event: Event, environment: Environment) -> None:  # noqa: B027
+        """Keep what can be known only when a session starts. It is called for every event."""
+
     def note_turn(self, event: Event, environment: Environment) -> None:  # noqa: B027
         """Bring `event.file` up to date, where the agent does not write it."""
 
@@ -196,19 +199,37 @@ class HookedHost(ABC):
             raise HelperError(f"{self.title} was not found. Put `{self.name}` on PATH.")
         named = call.model.partition(":")[2]  # a user may name a model alone, such as claude:haiku
         provider, model = named.split("/", 1) if "/" in named else ("", named)
-        if provider and (now := self._provider_in(environment)) not in ("", provider):
-            raise HelperError(
-                f"the session used {provider}, and {self.title} would now use {now}. "
-                "Run `pi-memory learn` with that session's variables."
-            )
-        env = {**environment, HELPER_CHILD: "1"}
         with one_shot.empty_folder() as folder:
-            (folder / "system.md").write_text(call.system, "utf-8")
-            return self._ask(OneShot(program, provider, model, call, folder, env))
+            env = {**environment, **self._server_variables(environment), HELPER_CHILD: "1"}
+            shot = OneShot(program, provider, model, call, folder, env)
+            if provider:
+                self._refuse_other_server(shot)
+            shot.system_file.write_text(call.system, "utf-8")
+            return self._ask(shot)
 
-    def _provider_in(self, environment: Environment) -> str:
-        """The provider, for an agent that takes it from its variables rather than from an argument."""
-        return ""
+    def _refuse_other_server(self, shot: "OneShot") -> None:
+        """Raise `HelperError` unless the call is sure to go where the session's own requests went."""
+        choose = "name a helper in PI_MEMORY_HELPER_MODEL and run `pi-memory learn`."
+        if shot.provider.endswith(f"@{UNKNOWN}"):
+            raise HelperError(
+                f"the session's server is not known, so nothing was sent. To learn it, {choose}"
+            )
+        if (now := self._helper_provider(shot)) != shot.provider:
+            raise HelperError(
+                f"the session used {shot.provider}, and {self.title} would now use {now}, so nothing was "
+                f"sent. Point its user settings and variables at the session's server, or {choose}"
+            )
+
+    def _server_variables(self, environment: Environment) -> Environment:
+        """The variables that choose a server, as the agent's own files will set them for the helper.
+
+        The helper is started with them, so that what is checked is what it uses.
+        """
+        return {}
+
+    @abstractmethod
+    def _helper_provider(self, shot: "OneShot") -> str:
+        """The provider that this call would reach, named as a session's is. Raises `HelperError`."""
 
     @abstractmethod
     def _ask(self, shot: "OneShot") -> ModelAnswer: ...
@@ -286,13 +307,6 @@ def failure(done: CompletedProcess[bytes], reported: str) -> HelperError:
     """The error of a run that gave no answer: what it reported, or else the end of what it printed."""
     printed = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace")[-250:]
     return HelperError(reported or printed or f"it exited with {done.returncode}.")
-
-
-def server_of(url: str) -> str:
-    """A base URL's host and port, as the name of a provider."""
-    with suppress(ValueError):
-        return urlsplit(url).netloc.rpartition("@")[2] or "custom"
-    return "custom"
 
 
 def token_count(usage: object, *keys: str) -> int:

@@ -18,9 +18,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from pi_memory._errors import PiMemoryError
+from pi_memory._errors import HelperError, PiMemoryError
 from pi_memory._hosts import commands, jsonc
-from pi_memory._hosts.base import Message, ModelAnswer, SessionHeader, ShellCommand
+from pi_memory._hosts.base import Message, ModelAnswer, ModelCall, SessionHeader, ShellCommand
 from pi_memory._hosts.config import Plan
 from pi_memory._hosts.hooked import (
     SERVER,
@@ -34,6 +34,7 @@ from pi_memory._hosts.hooked import (
     token_count,
 )
 from pi_memory._hosts.records import Record, field, first_record, parse_record, string, without_memory
+from pi_memory._hosts.servers import UNKNOWN, server_of, without_server
 from pi_memory._workspace import files, installation, windows
 from pi_memory._workspace.settings import Settings
 from pi_memory._workspace.state import digest
@@ -61,6 +62,7 @@ _PARTS = (
 )
 _LATEST_MESSAGES = "SELECT data FROM message WHERE session_id = ? ORDER BY time_created DESC LIMIT 20"
 _HELPER = "pi-memory-helper"
+_ADDRESS_OPTIONS = ("baseURL", "endpoint", "enterpriseUrl", "resourceName")
 
 
 class OpenCode(HookedHost):
@@ -73,10 +75,12 @@ class OpenCode(HookedHost):
         path, pointer = string(record, "tool_input", "filePath"), ""
         if _SESSION_ID.fullmatch(event.session):
             pointer = str(_data_folder(environment) / SERVER / f"{event.session}.json")
+        provider, model = string(record, "provider"), string(record, "model")
+        server = _server_in(record.get("providers"), provider, model, environment)
         return replace(
             event,
             file=pointer,
-            model=self.model_name(string(record, "provider"), string(record, "model")),
+            model=self.model_name(f"{provider}@{server}", model),
             paths=[path] if path else [],
             error=string(record, "error"),
         )
@@ -112,7 +116,7 @@ class OpenCode(HookedHost):
             if info.get("summary") is True:
                 continue
             at = _iso_time(field(info, "time", "created") or created)
-            model = self.model_name(string(info, "providerID"), string(info, "modelID"))
+            model = self._model_of(info)
             for *_, part_data in rows:
                 part = parse_record(part_data.encode())
                 if part.get("type") == "text" and not (part.get("synthetic") or part.get("ignored")):
@@ -133,8 +137,21 @@ class OpenCode(HookedHost):
 
     def _last_model(self, path: Path) -> str:
         infos = (parse_record(data.encode()) for (data,) in _rows(path, _LATEST_MESSAGES))
-        names = (self.model_name(string(info, "providerID"), string(info, "modelID")) for info in infos)
-        return next(filter(None, names), "")
+        return next(filter(None, map(self._model_of, infos)), "")
+
+    def _model_of(self, info: Record) -> str:
+        """The database does not say which server a message went to."""
+        return self.model_name(f"{string(info, 'providerID')}@{UNKNOWN}", string(info, "modelID"))
+
+    def _helper_provider(self, shot: OneShot) -> str:
+        """OpenCode is asked, since it merges its configuration from many places."""
+        if (name := without_server(shot.provider)) == shot.provider:
+            return name
+        unprompted = replace(shot, call=ModelCall(shot.call.model, "", "", timeout_ms=shot.call.timeout_ms))
+        done = unprompted.run("debug", "config", "--pure", OPENCODE_DB=str(shot.folder / "helper.db"))
+        if not (config := parse_record(done.stdout)):
+            raise HelperError("its server is not known, so nothing was sent. Mend `opencode debug config`.")
+        return f"{name}@{_server_in(config.get('provider', {}), name, shot.model, shot.environment)}"
 
     def _ask(self, shot: OneShot) -> ModelAnswer:
         config = parse_record(shot.environment.get("OPENCODE_CONFIG_CONTENT", "").encode())
@@ -143,7 +160,7 @@ class OpenCode(HookedHost):
         config["mcp"] = {name: {"enabled": False} for name in self._servers(shot.environment)}
         done = shot.run(
             *("run", "--pure", "--title", SERVER, "--agent", _HELPER, "--format", "json"),
-            f"--model={shot.call.model.partition(':')[2]}",
+            "--model=" + "/".join(filter(None, (without_server(shot.provider), shot.model))),
             OPENCODE_CONFIG_CONTENT=json.dumps(config | {"share": "disabled", "snapshot": False}),
             OPENCODE_DB=str(shot.folder / "helper.db"),  # so that it leaves no session in the user's list
         )
@@ -189,6 +206,20 @@ class OpenCode(HookedHost):
             if os.path.isabs(path) and not os.path.exists(path):
                 return f"Its plugin needs {path}, which has gone. Run `pi-memory install opencode` again."
         return ""
+
+
+def _server_in(providers: object, name: str, model: str, environment: Environment) -> str:
+    """A model's server, given the `provider` key of the merged configuration."""
+    if not isinstance(providers, dict):
+        return UNKNOWN
+    provider, prefix = providers.get(name), name.upper().replace("-", "_")
+    sources = [field(provider, "models", model, "provider"), provider]
+    addresses = [string(provider, "options", key) for key in _ADDRESS_OPTIONS]
+    addresses += [string(source, "api") for source in sources]
+    addresses += [environment.get(f"{prefix}_{key}", "") for key in ("BASE_URL", "RESOURCE_NAME")]
+    named = server_of(*(Template(address).safe_substitute(environment) for address in addresses))
+    # Without an address, the provider's package has one of its own.
+    return named or server_of(*(string(source, "npm") for source in sources)) or "default"
 
 
 def _data_folder(environment: Environment) -> Path:

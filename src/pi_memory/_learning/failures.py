@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 
 from pi_memory._hosts.base import ShellCommand, Transcript
+from pi_memory._hosts.servers import without_server
 from pi_memory._learning.transcript import Passage
 from pi_memory._llm.route import route_of
 from pi_memory._safety.planted import suspicion
@@ -42,8 +43,11 @@ def failed_commands(transcript: Transcript, caller: Caller) -> Iterator[Passage]
 def _may_see(caller: Caller, model_that_saw_it: str) -> bool:
     """By default only the provider that had the output in the session gets it again."""
     route = route_of(caller.settings)
-    provider = (route.model or caller.model).partition("/")[0]
-    same_provider = route.kind == "host" and provider == (model_that_saw_it or caller.model).partition("/")[0]
+    helper, saw_it = (
+        without_server((model or caller.model).partition("/")[0])
+        for model in (route.model, model_that_saw_it)
+    )
+    same_provider = route.kind == "host" and helper == saw_it
     return same_provider or caller.settings.learn_failures == "1"
 
 

@@ -71,6 +71,7 @@ class HookedSessions:
 
     def answer(self, host: HookedHost, event: Event, session: Session, arrived: float, wait: float) -> object:
         """What the hook is to print. It waits `wait` seconds from `arrived`, on `time.monotonic`."""
+        host.note_start(event, session.caller.environment or {})
         if session.is_off:
             host.note_off(event)
             blocked = session.caller.settings.blocked if event.kind == "start" else ""

@@ -9,6 +9,7 @@ const ACTING = ["bash", "read", "edit", "write"];
 export function attach({ client, directory }, { program, tools }) {
   if (process.env.PI_MEMORY_HELPER_CHILD) return {};
   const sessions = new Map();
+  let merged;
 
   /** Send one event, after the session's earlier ones. It never fails, since that would fail the turn. */
   function send(id, name, fields = async () => ({})) {
@@ -43,11 +44,12 @@ export function attach({ client, directory }, { program, tools }) {
 
   return {
     async config(config) {
+      merged = config;
       if (tools) config.mcp = { "pi-memory": { type: "local", command: [...program, "mcp"] }, ...config.mcp };
     },
     async "chat.message"({ sessionID }, { message, parts }) {
       const text = await send(sessionID, "prompt", async () => ({ prompt: typed(parts) }));
-      sessions.get(sessionID).model = { provider: message.model?.providerID, model: message.model?.modelID };
+      sessions.get(sessionID).model = { provider: message.model?.providerID, model: message.model?.modelID, providers: merged && (merged.provider ?? {}) };
       if (text && parts.at(-1)?.id) parts.push({ id: `${parts.at(-1).id}m`, sessionID, messageID: message.id, type: "text", synthetic: true, text });
     },
     async "experimental.chat.system.transform"({ sessionID }, { system }) {
