@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from pi_memory import Memory
+from pi_memory._hosts import HOOKED
 
 from support import ROOT
 from support.harness import files_holding, until
@@ -159,6 +160,36 @@ def test_where_no_socket_can_be_had_each_event_is_served_over_pipes(terminal):
     (terminal.folder / "memory.sock").mkdir()
     assert VPN in context(terminal, "claude", "SessionStart", source="startup")
     assert context(terminal, "claude", "SessionStart", source="resume") == ""
+
+
+def test_a_clone_builds_its_environment_behind_the_agents_back(terminal):
+    def run(name, agent="claude"):
+        done = terminal.run(*launcher, "hook", agent, stdin=event(terminal, name))
+        assert (done.returncode, done.stderr) == (0, "")
+        return json.loads(done.stdout or "{}")
+
+    home, launcher = terminal.home, (sys.executable, ROOT / "bin" / "pi-memory")
+    (uv := home / "tools" / "uv").parent.mkdir()
+    waits = "for _ in $(seq 200); do [ -e ~/go ] || sleep 0.1; done"
+    uv.write_text(f"#!/bin/sh\necho began >> ~/builds\n{waits}\necho ended >> ~/builds\nexit 1\n")
+    uv.chmod(0o700)
+    terminal.env |= {"XDG_CACHE_HOME": str(home / "cache"), "PATH": f"{uv.parent}:/usr/bin:/bin"}
+    try:
+        assert "installing" in run("SessionStart")["systemMessage"]
+        until((home / "builds").exists)
+        assert "installing" in run("start", "opencode")["notice"] and run("UserPromptSubmit") == {}
+        terminal.env["_PI_MEMORY_NO_WAIT"] = "1"
+        assert terminal.run(*launcher, "mcp", stdin="").returncode == 1
+        assert (home / "builds").read_text() == "began\n"
+    finally:
+        (home / "go").touch()
+    until(lambda: list(home.glob("cache/pi-memory/*.log")))
+    assert "could not install" in run("SessionStart")["systemMessage"]
+
+
+def test_a_prompt_that_begins_with_a_folder_is_not_a_command():
+    assert HOOKED["claude"].user_words("/tmp is full") == "/tmp is full"
+    assert HOOKED["claude"].user_words("/review fix login") == "fix login"
 
 
 def test_unreadable_settings_switch_memory_off_and_the_user_is_told(terminal):

@@ -1,5 +1,6 @@
 """`install AGENT` and `uninstall AGENT` on configuration files as users keep them."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pi_memory._hosts import jsonc
+from pi_memory._hosts import commands, jsonc
 
 FILES = {
     "claude": (".claude/settings.json", ".claude.json"),
@@ -48,6 +49,7 @@ STYLES = {
         '{"hooks": { }, "mcpServers": {\n}, "permissions": {"allow": []}}',
         "[mcp_servers]\n",
     ),
+    "null containers": ('{"hooks": null, "mcpServers": null, "permissions": {"allow": null}}', ""),
     "only a comment inside": ("{ // nothing yet\n}\n", "# nothing yet\n"),
     "inline": ("{}", 'mcp_servers = {other = {command = "other"}}\n'),
     "set up by hand before": (
@@ -77,7 +79,7 @@ def snapshot(home):
 
 def only_adds(before, after):
     rest = iter(after)
-    return all(character in rest for character in "".join(before.split()))
+    return all(character in rest for character in "".join(before.replace("null", "").split()))
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -99,6 +101,84 @@ def test_an_install_only_adds_can_be_repeated_and_is_undone_exactly(terminal, ho
     terminal.json("uninstall", agent)
     assert snapshot(home) == before
     assert terminal.json("uninstall", agent)[0] == "Nothing to remove."
+    assert style != "absent" or not (home / FILES[agent][0].partition("/")[0]).exists()
+
+
+@pytest.mark.parametrize("loses_notes", [False, True])
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_our_server_stays_ours_after_our_hooks_went_missing(terminal, home, agent, loses_notes):
+    terminal.json("install", agent)
+    (home / FILES[agent][0]).write_text("{}")
+    if loses_notes:
+        shutil.rmtree(terminal.folder)
+    terminal.json("install", agent)
+    terminal.json("uninstall", agent)
+    assert "pi-memory" not in str(snapshot(home))
+
+
+def test_a_server_that_replaces_one_the_user_deleted_is_ours(terminal, home):
+    write(home, "gemini", *STYLES["set up by hand before"])
+    terminal.json("install", "gemini")
+    write(home, "gemini", "{}", None)
+    terminal.json("install", "gemini")
+    terminal.json("uninstall", "gemini")
+    assert "pi-memory" not in str(snapshot(home))
+
+
+@pytest.mark.parametrize("installs_again", [False, True])
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini"])
+def test_without_our_notes_the_users_own_server_and_rule_stay(terminal, home, agent, installs_again):
+    write(home, agent, *STYLES["set up by hand before"])
+    before = snapshot(home)
+    terminal.json("install", agent)
+    shutil.rmtree(terminal.folder)
+    if installs_again:
+        terminal.json("install", agent)
+    terminal.json("uninstall", agent)
+    after = snapshot(home)
+    assert all(only_adds(text, after.get(name, "")) for name, text in before.items())
+    assert "pi_memory" not in str(after)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_ours"),
+    [
+        ("pi-memory status | ~/bin/notify-hook claude", False),
+        ("pi-memory hook claude; say done", False),
+        ("tee /tmp/log | pi-memory hook claude || true", False),
+        ("echo 'pi-memory hook claude", False),
+        ("pi-memory hook claude", True),
+        ("/usr/bin/python3.12 '/my clone/bin/pi-memory' hook claude || true", True),
+        (r"try { & 'C:\it''s\python.exe' '-P' '-m' 'pi_memory' 'hook' 'codex' } catch {}; exit 0", True),
+        (r"try { & 'C:\python.exe' 'C:\clone\bin\pi-memory' 'hook' 'gemini' } catch {}; exit 0", True),
+    ],
+)
+def test_a_hook_is_ours_only_if_it_does_nothing_but_run_us(line, is_ours):
+    assert commands.is_our_hook(line) == is_ours
+
+
+@pytest.mark.parametrize(
+    ("agent", "start", "is_read"),
+    [("claude", "// mine\n", False), ("claude", "\ufeff", True), ("codex", "\ufeff", False)],
+)
+def test_hooks_in_a_file_that_the_agent_ignores_are_not_live(terminal, home, agent, start, is_read):
+    (path := home / FILES[agent][0]).parent.mkdir()
+    path.write_text(start + "{}")
+    assert ("plain JSON" not in "".join(terminal.json("install", agent))) == is_read
+    [found] = [each for each in terminal.json("status")["agents"] if each["name"] == agent]
+    assert found["live"] == ("plain JSON" not in found["todo"]) == is_read
+
+
+def test_codexs_server_needs_no_file_beside_its_configuration(terminal, home):
+    terminal.json("install", "codex", env={"PI_MEMORY_PYTHON": "/gone/python"})
+    assert snapshot(home).keys() == set(FILES["codex"])
+    server = tomllib.loads((home / FILES["codex"][1]).read_text())["mcp_servers"]["pi-memory"]
+    done = terminal.run(server["command"], *server["args"], stdin='{"id":1,"method":"tools/list"}\n')
+    assert json.loads(done.stdout)["result"] == {"tools": []}
+
+
+def test_installing_in_opencode_tells_how_to_stay_fast_offline(terminal):
+    assert "npm_config_offline=true" in "".join(terminal.json("install", "opencode"))
 
 
 def test_only_our_tools_are_allowed_and_what_the_user_added_since_stays(terminal, home):
@@ -155,10 +235,16 @@ def test_codex_is_live_only_once_the_user_has_approved_its_hooks(terminal, home)
     assert "codex not live" in terminal.cli("status").stdout and "/hooks" in terminal.cli("status").stdout
 
     events = "session_start subagent_start user_prompt_submit pre_tool_use post_tool_use stop session_end"
+    written = (hooks := home / ".codex" / "hooks.json").read_text()
     with config.open("a") as file:
-        for event in events.split():
-            file.write(f'\n[hooks.state."{home}/.codex/hooks.json:{event}:0:0"]\ntrusted_hash = "sha256:0"\n')
+        for event, [group] in zip(events.split(), json.loads(written)["hooks"].values(), strict=True):
+            identity = group | {"event_name": event, "hooks": [group["hooks"][0] | {"async": False}]}
+            digest = hashlib.sha256(json.dumps(identity, sort_keys=True, separators=(",", ":")).encode())
+            file.write(f'\n[hooks.state."{hooks}:{event}:0:0"]\n')
+            file.write(f'trusted_hash = "sha256:{digest.hexdigest()}"\n')
     assert codex()["live"]
+    hooks.write_text(written.replace('"timeout": 10', '"timeout": 20', 1))
+    assert "/hooks" in codex()["todo"]
     terminal.json("uninstall", "codex")
     assert config.read_text() == TOML
 

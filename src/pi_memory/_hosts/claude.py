@@ -52,6 +52,7 @@ _EVENTS: Mapping[str, EventKind] = {
 _SHELLS = ("Bash", "PowerShell")
 _ACTING = "|".join([*_SHELLS, "Read", "Edit", "MultiEdit", "Write", "NotebookEdit"])
 _MATCHERS = {"PreToolUse": f"mcp__{OUR_TOOLS}", "PostToolUse": _ACTING, "PostToolUseFailure": _ACTING}
+_SERVER_PATH = ("mcpServers", SERVER)
 _SERVER_OPTIONS = {"alwaysLoad": True}  # or the model gets the tools' names only
 _ALLOWED = ("permissions", "allow"), f"mcp__{SERVER}"
 
@@ -96,7 +97,8 @@ class ClaudeCode(HookedHost):
             return ""
         if prompt.startswith(("<command-name>", "<command-message>")):
             return found[1].strip() if (found := _COMMAND_ARGUMENTS.search(prompt)) else ""
-        return prompt[leading.end() :] if (leading := _LEADING_COMMAND.match(prompt)) else prompt
+        leading = _LEADING_COMMAND.match(prompt)
+        return prompt[leading.end() :] if leading and not os.path.exists(leading[0].strip()) else prompt
 
     def reopen_command(self, path: Path) -> str:
         return f"claude --resume {shlex.quote(self.read_header(path).id)}"
@@ -176,16 +178,18 @@ class ClaudeCode(HookedHost):
             file, {name: commands.group(line, 10, _MATCHERS.get(name, "")) for name in _EVENTS}
         )
         if not (no_tools := commands.why_no_tools(settings, self.name)):
+            servers = self._servers(plan)
+            _note_users_rule(plan, file, servers)
             file.add_to_set(*_ALLOWED)
-            launch = commands.mcp_launch(settings)
-            self._servers(plan).add_server(("mcpServers", SERVER), launch, _SERVER_OPTIONS)
+            commands.add_server(servers, _SERVER_PATH, commands.mcp_launch(settings), _SERVER_OPTIONS)
         return [*no_tools, self._why_off(file) or "New sessions of Claude Code have memory."]
 
     def _plan_uninstall(self, plan: Plan) -> list[str]:
-        file = self._settings(plan)
+        file, servers = self._settings(plan), self._servers(plan)
+        _note_users_rule(plan, file, servers)
         file.remove_from_set(*_ALLOWED)
         commands.set_hooks(file, {})
-        self._servers(plan).remove_server(("mcpServers", SERVER), _SERVER_OPTIONS)
+        commands.remove_server(servers, _SERVER_PATH, _SERVER_OPTIONS)
         return []
 
     def _obstacle(self, plan: Plan) -> str:
@@ -193,7 +197,18 @@ class ClaudeCode(HookedHost):
         return self._why_off(file) or commands.why_hooks_are_broken(file, self.name, _EVENTS)
 
     def _why_off(self, file: ConfigFile) -> str:
-        return f"Take disableAllHooks out of {file.path}." if file.get(("disableAllHooks",)) else ""
+        if file.get(("disableAllHooks",)):
+            return f"Take disableAllHooks out of {file.path}."
+        return commands.why_unread(file, self.title, allows_bom=True)
+
+
+def _note_users_rule(plan: Plan, settings: ConfigFile, servers: ConfigFile) -> None:
+    """Without notes, a rule that allows our tools is ours only if the server is."""
+    path, rule = _ALLOWED
+    if rule in settings.items(path) and not (
+        plan.has_notes or commands.has_our_server(servers, _SERVER_PATH)
+    ):
+        settings.note_as_users((*path, rule))
 
 
 def _state_file(environment: Environment) -> Path:

@@ -1,5 +1,6 @@
 """Codex as a host."""
 
+import hashlib
 import json
 import os
 import re
@@ -78,8 +79,8 @@ _SERVER_OPTIONS = {
 }
 _SERVER_SCRIPT = rf"""# {installation.WRITTEN_BY_INSTALL}; `pi-memory uninstall codex` removes it.
 # Codex waits only for a server that is `required`, and does not start without one that is.
-# So when pi-memory has gone, this answers in its place, as a server with no tools.
-"$@" && exit
+# So when pi-memory has gone, or is being set up, this answers in its place, as a server with no tools.
+_PI_MEMORY_NO_WAIT=1 "$@" && exit
 about='"protocolVersion":"2025-06-18","capabilities":{{}},"serverInfo":{{"name":"pi-memory","version":"0"}}'
 while read -r request; do
   case $request in
@@ -256,16 +257,15 @@ class Codex(HookedHost):
         commands.set_hooks(hooks, wanted)
         if not (no_tools := commands.why_no_tools(settings, self.name)):
             launch = commands.mcp_launch(settings)
-            if not (windows.IS_WINDOWS or config.was_there(_SERVER_PATH)):
-                plan.own_file(script := hooks.path.with_name("pi-memory-mcp.sh"), _SERVER_SCRIPT)
-                arguments = [str(script), launch["command"], *launch["args"]]
+            if not windows.IS_WINDOWS:
+                arguments = ["-c", _SERVER_SCRIPT, SERVER, launch["command"], *launch["args"]]
                 launch = {
                     "command": "/bin/sh",
                     "args": arguments,
                     "required": True,
                     "startup_timeout_sec": 120,
                 }
-            config.add_server(_SERVER_PATH, launch, _SERVER_OPTIONS)
+            commands.add_server(config, _SERVER_PATH, launch, _SERVER_OPTIONS)
         return [*no_tools, _why_off(hooks, config) or "New sessions of Codex have memory."]
 
     def _plan_uninstall(self, plan: Plan) -> list[str]:
@@ -275,8 +275,7 @@ class Codex(HookedHost):
         for place in ours:
             config.remove(_approval_path(hooks, *place))
         commands.set_hooks(hooks, {})
-        config.remove_server(_SERVER_PATH, _SERVER_OPTIONS)
-        plan.own_file(hooks.path.with_name("pi-memory-mcp.sh"), None)
+        commands.remove_server(config, _SERVER_PATH, _SERVER_OPTIONS)
         return ["Codex will ask you again to approve the hooks that came after ours."] if others_move else []
 
     def _obstacle(self, plan: Plan) -> str:
@@ -302,14 +301,30 @@ def _has_failed(file: str, call_id: str) -> bool:
 
 def _approval_path(hooks: ConfigFile, event: str, at: int, place: int) -> tuple[str, ...]:
     """Where in config.toml Codex keeps the user's approval of a hook. We never write one."""
-    in_snake_case = re.sub(r"\B(?=[A-Z])", "_", event).lower()
     folder = hooks.path.parent.resolve() if os.environ.get("CODEX_HOME") else hooks.path.parent
-    return "hooks", "state", f"{folder / hooks.path.name}:{in_snake_case}:{at}:{place}"
+    return "hooks", "state", f"{folder / hooks.path.name}:{_in_snake_case(event)}:{at}:{place}"
+
+
+def _in_snake_case(event: str) -> str:
+    return re.sub(r"\B(?=[A-Z])", "_", event).lower()
+
+
+def _is_approved(hooks: ConfigFile, config: ConfigFile, event: str, at: int, place: int) -> bool:
+    """An approval is a hash of the hook, so an edit voids it."""
+    group = hooks.get(("hooks", event, at))
+    identity = {"event_name": _in_snake_case(event), "hooks": [{"async": False} | group["hooks"][place]]}
+    if matcher := string(group, "matcher"):
+        identity["matcher"] = matcher
+    text = json.dumps(identity, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    expected = f"sha256:{hashlib.sha256(text.encode(errors='replace')).hexdigest()}"
+    state = config.get(_approval_path(hooks, event, at, place))
+    return string(state, "trusted_hash") == expected and field(state, "enabled") is not False
 
 
 def _why_off(hooks: ConfigFile, config: ConfigFile) -> str:
     if config.get(("features", "hooks")) is False:
         return f"Take `hooks = false` out of {config.path}."
-    states = [config.get(_approval_path(hooks, *place)) for place in commands.our_hooks(hooks)]
-    approved = all(field(state, "trusted_hash") and field(state, "enabled") is not False for state in states)
+    if unread := commands.why_unread(hooks, Codex.title, allows_bom=False):
+        return unread
+    approved = all(_is_approved(hooks, config, *place) for place in commands.our_hooks(hooks))
     return "" if approved else _APPROVE

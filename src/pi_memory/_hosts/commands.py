@@ -5,7 +5,9 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import PureWindowsPath
 from typing import Any
 
 from pi_memory._hosts.config import ConfigFile
@@ -14,7 +16,7 @@ from pi_memory._hosts.records import field, listed, string
 from pi_memory._workspace import installation, windows
 from pi_memory._workspace.settings import Settings
 
-_OUR_HOOK = re.compile(r"pi[-_]memory.*\bhook\b\W+(claude|codex|gemini)\b")
+_HOOK_LINE = re.compile(r"(?:try \{ & )?(.*?)(?: \|\| true| \} catch \{\}; exit 0)?\Z", re.S)
 # `-m` would import runpy, which takes longer than all that a warm hook does.
 _RUN_MAIN = "from pi_memory.__main__ import main; main()"
 
@@ -42,6 +44,51 @@ def mcp_launch(settings: Settings) -> dict[str, Any]:
     return {"command": command, "args": [*arguments, "mcp"]}
 
 
+def has_our_server(file: ConfigFile, path: KeyPath) -> bool:
+    """Whether the MCP server at this path has a command that an install writes, and is not the user's."""
+    words = [str(word) for word in (file.get((*path, "command")), *file.items((*path, "args")))]
+    if words[1:2] == ["-c"] and installation.WRITTEN_BY_INSTALL in "".join(words[2:3]):
+        return True
+    return words[-1] == "mcp" and _is_program(words[:-1]) and not file.was_there(path)
+
+
+def add_server(
+    file: ConfigFile, path: KeyPath, launch: Mapping[str, Any], options: Mapping[str, Any]
+) -> None:
+    """Add our MCP server. One that the user wrote only gains the `options` that it lacks."""
+    if (found := file.get(path)) is None:
+        file.note_as_ours(path)
+        file.put(path, {**launch, **options})
+        return
+    had = [key for key in options if field(found, key) is not None]
+    # Without notes, a server with our command is still the user's if it lacks our options.
+    is_ours = has_our_server(file, path) and not (file.is_first_install and len(had) < len(options))
+    if not (is_ours or file.was_there(path)):
+        for users in (path, *((*path, key) for key in had)):
+            file.note_as_users(users)
+    for key, value in ({**launch, **options} if is_ours else options).items():
+        if not file.was_there((*path, key)):
+            file.put((*path, key), value, inside_ours=is_ours)
+
+
+def remove_server(file: ConfigFile, path: KeyPath, options: Mapping[str, Any]) -> None:
+    """Undo `add_server`. Without notes, a server of the user's is left as it is."""
+    if has_our_server(file, path):
+        file.remove(path)
+    elif file.was_there(path):
+        for key in options:
+            if not file.was_there((*path, key)):
+                file.remove((*path, key))
+
+
+def _is_program(words: Sequence[str]) -> bool:
+    """Whether `program` gives these words for some copy of pi-memory."""
+    names = [PureWindowsPath(word).name.lower() for word in words]
+    if len(names) == 2:
+        return names[0].startswith(("python", "pypy")) and names[1] == "pi-memory"
+    return list(words[1:]) in (["-P", "-m", "pi_memory"], ["-P", "-c", _RUN_MAIN])
+
+
 def why_no_tools(settings: Settings, agent: str) -> list[str]:
     """A line for the user if our MCP server cannot run; else nothing."""
     if settings.python or importlib.util.find_spec("mcp"):
@@ -59,8 +106,12 @@ def group(line: str, timeout: int, matcher: str = "") -> dict[str, Any]:
 
 
 def is_our_hook(line: str) -> bool:
-    """Whether a shell line runs a hook of any copy of pi-memory."""
-    return bool(_OUR_HOOK.search(line))
+    """Whether a shell line runs a hook of any copy of pi-memory, and does nothing else."""
+    with suppress(ValueError):
+        *start, hook, agent = shlex.split(_HOOK_LINE.sub(r"\1", line, count=1))
+        is_cli = [PureWindowsPath(word).name for word in start] == ["pi-memory"]
+        return hook == "hook" and agent.isalpha() and (is_cli or _is_program(start))
+    return False
 
 
 def our_hooks(file: ConfigFile) -> Iterator[tuple[str, int, int]]:
@@ -86,6 +137,14 @@ def set_hooks(file: ConfigFile, wanted: Mapping[str, dict[str, Any]]) -> None:
             file.remove(path)
     for event, new in missing.items():
         file.append(("hooks", event), new)
+
+
+def why_unread(file: ConfigFile, title: str, *, allows_bom: bool) -> str:
+    """A sentence with the cure, if an agent that reads only plain JSON ignores this file."""
+    if file.is_plain_json(allows_bom=allows_bom):
+        return ""
+    faults = "comments and trailing commas" if allows_bom else "comments, trailing commas and byte order mark"
+    return f"{title} ignores {file.path}, which is not plain JSON. Take out any {faults}."
 
 
 def why_hooks_are_broken(file: ConfigFile, agent: str, events: Mapping[str, object]) -> str:

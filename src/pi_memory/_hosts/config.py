@@ -5,7 +5,6 @@ import json
 import re
 import tomllib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,8 @@ from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.settings import Settings
 
 _EMPTY_CONTAINER = re.compile(r"[{\[]\s*[}\]]")
+_FOLDERS_MADE = "folders made"
+"""In the notes, beside the paths of the user's files."""
 
 Originals = dict[str, str]
 """The keys that we use and that a file had before the first install, which an uninstall must leave.
@@ -42,7 +43,7 @@ class ConfigFile(PlannedFile, ABC):
 
     def __init__(self, path: Path, originals: Originals, *, is_first_install: bool) -> None:
         super().__init__(path)
-        self.originals, self._is_first_install = originals, is_first_install
+        self.originals, self.is_first_install = originals, is_first_install
         try:
             data = self.get(())
         except (ValueError, RecursionError) as error:
@@ -60,11 +61,12 @@ class ConfigFile(PlannedFile, ABC):
             return None
         return data
 
-    def put(self, path: KeyPath, value: object) -> None:
-        """Set a value, making the containers above it."""
-        self._note_originals(path)
+    def put(self, path: KeyPath, value: object, *, inside_ours: bool = False) -> None:
+        """Set a value, making the containers above it. Unless `inside_ours`, those found are the user's."""
         if self.get(path) == value:
             return
+        if not inside_ours:
+            self._note_originals(path)
         while len(path) > 1 and self.get(path[:-1]) is None:
             path, value = path[:-1], [value] if isinstance(path[-1], int) else {path[-1]: value}
         if not isinstance(self.get(path[:-1]), list if isinstance(path[-1], int) else dict):
@@ -98,42 +100,40 @@ class ConfigFile(PlannedFile, ABC):
                 return
             self.after = self._remove(self.after, path)
 
+    def is_plain_json(self, *, allows_bom: bool) -> bool:
+        """Whether a program can read it that knows neither comments nor trailing commas."""
+        text = self.after or "{}"
+        try:
+            json.loads(text.removeprefix("\ufeff") if allows_bom else text)
+        except ValueError:
+            return False
+        return True
+
     def add_to_set(self, path: KeyPath, word: str) -> None:
         """Have a list hold this word."""
         if word not in self.items(path):
             self.append(path, word)
-        elif self._is_first_install:
-            self.originals[json.dumps((*path, word))] = ""
 
     def remove_from_set(self, path: KeyPath, word: str) -> None:
-        """Undo `add_to_set`."""
+        """Undo `add_to_set`, unless the word was noted as the user's."""
         if word in self.items(path) and not self.was_there((*path, word)):
             self.remove((*path, self.items(path).index(word)))
 
-    def add_server(self, path: KeyPath, launch: Mapping[str, Any], options: Mapping[str, Any]) -> None:
-        """Add our MCP server. One that the user wrote only gains the `options` that it lacks."""
-        self._note_originals(path)
-        if self.get(path) is None:
-            self.put(path, {**launch, **options})
-            return
-        for key, value in (options if self.was_there(path) else {**launch, **options}).items():
-            self._note_originals((*path, key))
-            if not self.was_there((*path, key)):
-                self.put((*path, key), value)
+    def note_as_users(self, path: KeyPath) -> None:
+        """Have an uninstall leave this key, or this word of a list."""
+        self.originals.setdefault(json.dumps(path), "")
 
-    def remove_server(self, path: KeyPath, options: Mapping[str, Any]) -> None:
-        """Undo `add_server`."""
-        for ours in [(*path, key) for key in options] if self.was_there(path) else [path]:
-            if not self.was_there(ours):
-                self.remove(ours)
+    def note_as_ours(self, path: KeyPath) -> None:
+        """Drop the notes on a key that the user had and has since deleted, and on all below it."""
+        for noted in [each for each in self.originals if tuple(json.loads(each))[: len(path)] == path]:
+            del self.originals[noted]
 
     def was_there(self, path: KeyPath) -> bool:
-        """Whether the user had this key before the first install."""
-        self._note_originals(path)
+        """Whether the notes say that this key is the user's."""
         return json.dumps(path) in self.originals
 
     def _note_originals(self, path: KeyPath) -> None:
-        if not self._is_first_install or self.before is None:
+        if not self.is_first_install or self.before is None:
             return
         data = self._loads(self.before) if self.before.strip() else {}
         for depth in range(len(path) + 1):
@@ -188,7 +188,8 @@ class JsonFile(ConfigFile):
 
     def _blank(self, text: str, path: KeyPath) -> str:
         if path:
-            return "" if self._holds_comment(text, path) else jsonc.source(text, path)
+            written = jsonc.source(text, path)
+            return written if written == "null" or not self._holds_comment(text, path) else ""
         return "" if text.strip() and self._holds_comment(text, path) else text
 
     def _restore(self, text: str, path: KeyPath, blank: str) -> str:
@@ -253,12 +254,12 @@ def _with_line_ends_of(text: str, added: str) -> str:
 class Plan:
     """The changes of one install or uninstall. Nothing is written until all files have been understood."""
 
-    def __init__(self, settings: Settings, agent: str, *, is_first_install: bool = False) -> None:
+    def __init__(self, settings: Settings, agent: str, *, adds_hooks: bool = False) -> None:
+        """`adds_hooks`: the agent has none of ours. If there are no notes either, this is a first install."""
         self._notes_file = Folder(settings.agent_dir).local / "installed" / f"{agent}.json"
-        self._is_first_install = is_first_install
-        noted = files.read_state(self._notes_file, dict[str, Originals], {})
-        self._originals = {} if is_first_install else noted
-        self.was_installed = bool(noted)
+        self._originals = files.read_state(self._notes_file, dict[str, Originals], {})
+        self.has_notes = bool(self._originals)
+        self._is_first_install = adds_hooks and not self.has_notes
         self._files: list[PlannedFile] = []
 
     def config(self, path: Path) -> ConfigFile:
@@ -281,7 +282,9 @@ class Plan:
         changed = [file for file in self._files if file.after != file.before]
         if dry_run:
             return [f"Would {_verb(file)} {file.path}:\n{_difference(file)}" for file in changed]
+        made = self._originals.setdefault(_FOLDERS_MADE, {})
         if installs:
+            made |= {str(above): "" for file in changed for above in file.path.parents if not above.exists()}
             files.write_state(self._notes_file, self._originals)
         for file in changed:
             if PlannedFile(file.path).before != file.before:
@@ -291,6 +294,9 @@ class Plan:
             else:
                 files.write(file.path, file.after)
         if not installs:
+            for folder in sorted(made, reverse=True):
+                with suppress(OSError):  # it is in use by now
+                    Path(folder).rmdir()
             self._notes_file.unlink(missing_ok=True)
         return [f"{_verb(file).capitalize()}d {file.path}" for file in changed]
 

@@ -189,7 +189,7 @@ class Gemini(HookedHost):
         groups = {name: commands.group(line, 10_000, _MATCHERS.get(name, "")) for name in _EVENTS}
         commands.set_hooks(file, groups)
         if not (no_tools := commands.why_no_tools(settings, self.name)):
-            file.add_server(("mcpServers", SERVER), commands.mcp_launch(settings), _SERVER_OPTIONS)
+            commands.add_server(file, ("mcpServers", SERVER), commands.mcp_launch(settings), _SERVER_OPTIONS)
         return [
             *no_tools,
             _why_off(file) or "New sessions of Gemini CLI have memory, in folders that you trust.",
@@ -197,7 +197,7 @@ class Gemini(HookedHost):
 
     def _plan_uninstall(self, plan: Plan) -> list[str]:
         file = self._settings(plan)
-        file.remove_server(("mcpServers", SERVER), _SERVER_OPTIONS)
+        commands.remove_server(file, ("mcpServers", SERVER), _SERVER_OPTIONS)
         commands.set_hooks(file, {})
         return []
 

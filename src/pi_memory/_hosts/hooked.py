@@ -241,14 +241,14 @@ class HookedHost(ABC):
         """The folder of the user's own configuration."""
 
     def install(self, settings: Settings, *, dry_run: bool) -> list[str]:
-        plan = Plan(settings, self.name, is_first_install=not self._is_installed(settings))
+        plan = Plan(settings, self.name, adds_hooks=not self._is_installed(settings))
         notes = self._plan_install(plan, settings)
         said = plan.carry_out(dry_run=dry_run, installs=True)
         return [*(said or [f"{self.title} has pi-memory already."]), *notes]
 
     def uninstall(self, settings: Settings, cwd: Path, *, dry_run: bool) -> list[str]:
         plan = Plan(settings, self.name)
-        notes = self._plan_uninstall(plan) if self._is_installed(settings) or plan.was_installed else []
+        notes = self._plan_uninstall(plan) if self._is_installed(settings) or plan.has_notes else []
         return [*plan.carry_out(dry_run=dry_run, installs=False), *notes]
 
     def presence(self, settings: Settings) -> Presence | None:

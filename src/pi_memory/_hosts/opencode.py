@@ -62,6 +62,10 @@ _PARTS = (
 )
 _LATEST_MESSAGES = "SELECT data FROM message WHERE session_id = ? ORDER BY time_created DESC LIMIT 20"
 _HELPER = "pi-memory-helper"
+_OFFLINE = (
+    "With any plugin, OpenCode waits for npm when it starts. Without a network that can take two minutes: "
+    "set npm_config_offline=true there."
+)
 _ADDRESS_OPTIONS = ("baseURL", "endpoint", "enterpriseUrl", "resourceName")
 
 
@@ -193,7 +197,7 @@ class OpenCode(HookedHost):
         plugin = str(installation.EXTENSION / "opencode.js")
         setup = {"plugin": plugin, "program": commands.program(settings), "tools": not no_tools}
         plan.own_file(self._loader_path(), _LOADER.substitute(setup=json.dumps(setup)))
-        return [*no_tools, "OpenCode has memory from its next start."]
+        return [*no_tools, "OpenCode has memory from its next start.", _OFFLINE]
 
     def _plan_uninstall(self, plan: Plan) -> list[str]:
         plan.own_file(self._loader_path(), None)
