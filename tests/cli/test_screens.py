@@ -65,3 +65,9 @@ def test_status_leads_with_whether_memory_works(terminal):
     (terminal.agent_dir / "pi-memory.env").write_text("PI_MEMORY_TOP_K=many\n")
     verdict, problem, *_ = terminal.cli("status").stdout.splitlines()
     assert verdict == "Memory needs attention: 1 problem." and "PI_MEMORY_TOP_K" in problem
+
+
+def test_why_says_that_a_new_session_has_an_entry_already(terminal):
+    terminal.json("remember", "Background work uses arq, not Celery.")
+    had, _, added = terminal.cli("why", "does background work use arq?").stdout.partition("Recalled")
+    assert "has it already" in had and "not Celery" in had and "nothing more" in added

@@ -25,6 +25,8 @@ def agent(memory, main, monkeypatch):
         ("The key is userId", "The key is userID"),
         ("The branch is `Main`", "The branch is `main`"),
         ("Format years as %Y", "Format years as %y"),
+        ("Press G to jump", "Press g to jump"),
+        ("The limit is 5 MB", "The limit is 5 Mb"),
         ("删除分支用-D参数", "删除分支用-d参数"),
     ],
 )
@@ -75,6 +77,8 @@ def test_each_release_honours_the_tombstones_of_the_other(machine, first_release
         "</arg_value></tool_call>",
         "</｜DSML｜parameter>",
         "<|tool_call_end|>",
+        " <|tool_call_end|>",
+        '\n<parameter name="section">Findings',
     ],
 )
 def test_a_models_text_that_runs_into_its_tool_call_is_refused(memory, agent, tail):

@@ -43,6 +43,45 @@ CASES = {
         "## Restore\n### Step 1\nStop it.\n### Step 2\n- Copy back\n### Notes\n- Takes an hour",
         [("Restore", "### Step 1\nStop it.\n### Step 2\n- Copy back"), ("Restore > Notes", "Takes an hour")],
     ),
+    "numbered headings as steps": (
+        "## Release\n### 1. Bump\nEdit it.\n### 2. Tag\n```\ntag\n```\n## Style\n- Tabs",
+        [("Release", "### 1. Bump\nEdit it.\n### 2. Tag\n```\ntag\n```"), ("Style", "Tabs")],
+    ),
+    "numbered chapters": (
+        "## 1. Style\n- Tabs\n## 2. Tests\nRun all.\n## 3. Docs\nBe brief.",
+        [("1. Style", "Tabs"), ("2. Tests", "Run all."), ("3. Docs", "Be brief.")],
+    ),
+    "bare titles between lists": (
+        "Best Practices\n- Use hooks wherever a component needs state, effects or a context\n"
+        "Things to Avoid\n- Class components\n不要做\n- 全局变量",
+        [
+            ("Best Practices", "Use hooks wherever a component needs state, effects or a context"),
+            ("Things to Avoid", "Class components"),
+            ("不要做", "全局变量"),
+        ],
+    ),
+    "a lead-in above subheadings": (
+        "## Git\nNever do this:\n### On main\n- Force-push\n### On tags\n- Move them\n## Style\n- Tabs",
+        [
+            ("Git > On main > Never do this:", "Force-push"),
+            ("Git > On tags > Never do this:", "Move them"),
+            ("Style", "Tabs"),
+        ],
+    ),
+    "a prohibition that goes on": (
+        "Never:\n- Drop tables\n\nAlso:\n- Skip CI\n\nNote that we check.\n\n- Guess\n\nAlways:\n- Test",
+        [
+            ("Never:", "Drop tables"),
+            ("Never: > Also:", "Skip CI"),
+            ("Never: > Also:", "Note that we check."),
+            ("Never: > Also:", "Guess"),
+            ("Always:", "Test"),
+        ],
+    ),
+    "a prohibition above code and a list": (
+        "Do not use:\n```\nmoment\n```\n- request",
+        [("", "Do not use:\n```\nmoment\n```"), ("Do not use:", "request")],
+    ),
     "a table": (
         "Imports:\n| Use | **Not** |\n|---|:-:|\n| `a | b` | Union |\n| | Optional |",
         [("Imports:", "Use: `a | b`; Not: Union"), ("Imports:", "Use: `a | b`; Not: Optional")],

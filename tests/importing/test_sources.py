@@ -49,6 +49,7 @@ def test_an_index_leads_to_no_file_outside_its_folder(terminal, write):
         "globs: *.sql,db/**/*.{py,go}",
         'globs: ["*.sql", "db/**/*.{py,go}"]',
         "paths:\n  - '*.sql'\n  - db/**/*.{py,go}",
+        "paths:\n  - '*.sql' # queries\n  - db/**/*.{py,go}\n  - '!**/*_test.go'",
     ],
 )
 def test_a_rules_globs_become_its_triggers_and_its_context(terminal, write, globs):

@@ -85,6 +85,14 @@ def test_the_daily_job_does_not_learn_a_session_whose_helper_was_off(folder):
     assert not folder.llm.requests and folder.queued() == 1
 
 
+def test_a_models_command_sends_no_other_session_to_its_own_helper(folder):
+    end(folder, private_session(folder), {"helper_model": "off"})
+    as_a_model = {"PI_SESSION_ID": "s1"}
+    assert folder.terminal.json("learn", env=as_a_model)["waiting"] == 1
+    assert "another helper" in folder.terminal.cli("learn", "--reassign", env=as_a_model).stderr
+    assert not folder.llm.requests and folder.queued() == 1
+
+
 def test_without_its_key_a_session_waits_says_so_and_goes_on_when_its_project_brings_it(folder, own):
     session, keyed = private_session(folder), on(own, openai_compat_api_key="key-of-the-private-project")
     end(folder, session, keyed)

@@ -64,6 +64,7 @@ def test_paths_count_from_the_root_wherever_the_agent_stands_and_also_in_a_comma
         (folder, {"paths": ["./1.sql"]}, [REVERSIBLE]),
         (link, {"paths": ["migrations\\1.sql"]}, [REVERSIBLE]),
         (project.path, {"command": "sed -n 1,9p migrations/1.sql"}, [REVERSIBLE]),
+        (project.path, {"command": "cd migrations && cat 1.sql"}, [REVERSIBLE]),
         (project.path, {"command": "echo migrations/none \0"}, []),
     ):
         with project.session() as session:

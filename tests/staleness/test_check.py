@@ -81,6 +81,15 @@ def test_a_file_on_another_live_branch_is_not_stale(terminal, repository):
     assert list(stale(terminal)) == ["See a.py", "See b.py"]
 
 
+def test_a_branch_that_was_merged_is_not_live_but_the_main_branch_is(terminal, repository):
+    repository.commit({"a.py": "a", "b.py": "b"})
+    repository.git("branch", "merged")
+    repository.commit({"a.py": None})
+    repository.git("switch", "-qc", "feature")
+    repository.commit({"b.py": None})
+    assert list(stale(terminal, "See a.py", "See b.py")) == ["See a.py"]
+
+
 def test_scripts_and_make_targets(terminal, repository):
     def package(**scripts):
         return json.dumps({"scripts": scripts})

@@ -47,6 +47,8 @@ def test_a_good_line_holds_whatever_is_around_it(folder, content):
         b"PI_MEMORY_HELPER_MODEL=of",
         b"PI_MEMORY_HELPER_MODLE=off",
         b"HELPER_MODEL=off",
+        b"FOO=1 PI_MEMORY_HELPER_MODEL=off",
+        b"SERVER=http://127.0.0.1:1/v1PI_MEMORY_HELPER_MODEL=off",
         b"PI_MEMORY_HELPER_DAILY_CALLS=zero",
         b"PI_MEMORY_OLLAMA_LLM_MODEL qwen",
     ],

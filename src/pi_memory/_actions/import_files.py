@@ -113,5 +113,5 @@ def _already_read(caller: Caller, paths: Sequence[Path]) -> Iterator[str]:
         also = f" (as {'does' if len(others) == 1 else 'do'} {', '.join(others)})" if others else ""
         yield (
             f"{first} already reads {name}{f' and {len(more):,} more' if more else ''}{also}, so its model "
-            "gets each rule twice. Remove the rules from there, or take the import back: `pi-memory undo`."
+            "gets each rule twice. Keep the rules in one place: there, or in memory."
         )

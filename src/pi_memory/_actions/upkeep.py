@@ -41,6 +41,8 @@ class Maintenance(msgspec.Struct):
 
 def drain(services: Services, caller: Caller, options: RunOptions) -> LearningReport:
     """Learn from the queued sessions. Raises `files.Busy` if another process goes on doing upkeep."""
+    if options.reassign:
+        caller.require_user("give a session to another helper model")
     if not options.dry_run:
         try_catch_up(services, lambda: options.stopped)  # while the queue still says whose they are
     with _maintenance_lock(services, options):

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from pi_memory._actions.recall import prepare_index, select_for_message
+from pi_memory._actions.caps import render_cap
+from pi_memory._actions.recall import IN_CONTEXT, prepare_index, select_for_message
 from pi_memory._entries.model import now
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.render import brief
@@ -84,8 +86,9 @@ class Stopwatch:
 
 
 def why(services: Services, caller: Caller, prompt: str | None, *, wait: bool) -> Trace:
-    """Explain the last turn or, given a prompt, what that would get in a session without a cap.
+    """Explain the last turn or, given a prompt, what that would get in a new session.
 
+    A tried prompt's `injected` includes what the cap holds already, with that as its reason.
     Trying a prompt records nothing. Unless it is to `wait` for the embedder, it keeps to the budget.
     """
     if prompt is not None:
@@ -152,7 +155,10 @@ def _try_prompt(services: Services, caller: Caller, prompt: str, deadline: float
         choice = services.topics.try_prompt(caller.session, caller.project, query)
     with stopwatch.step("recall"):
         ranking = services.index.rank(query, caller.scopes, caller.settings, deadline=deadline)
-    return make_trace(caller, prompt, choice, ranking, *select_for_message(ranking.hits, ()), stopwatch)
+    recalled, left_out = select_for_message(ranking.hits, ())
+    in_cap = render_cap(services, caller).seen
+    recalled = [replace(hit, reason=IN_CONTEXT) if hit.entry.id in in_cap else hit for hit in recalled]
+    return make_trace(caller, prompt, choice, ranking, recalled, left_out, stopwatch)
 
 
 def _table(services: Services) -> Records[dict[str, Trace]]:

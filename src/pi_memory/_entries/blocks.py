@@ -32,6 +32,8 @@ _FRONT_MATTER_KEY = re.compile(r"[\w-]++ *+[:=]")
 _POINTER = re.compile(r"\(overflow\)\s*+(?:→|->)\s*+auto-", re.I)
 _EMPHASISED = re.compile(r"(\*{1,3}|_{1,3})([^*_].*)\1")
 _INVISIBLE = re.compile(r"\x1b\[[\d;:]*+[mK]|[\ufeff\u200b]")
+_BARE_TITLE = re.compile(r"[^\W\d_a-z][\w'’&/-]{0,19}+(?: [\w'’&/-]{1,20}+){0,5}+")
+_NARROWEST_WRAP = 60
 
 BlockKind = Literal["bullet", "pointer", "heading", "prose", "code", "comment", "rule", "conflict"]
 
@@ -106,6 +108,7 @@ class _Scanner:
         # For each kind, the line up to which no opener is closed: to search from each would be quadratic.
         self._unclosed: dict[str, int] = {}
         self._in_conflict = False
+        self._under_bare_title = False
 
     def blocks(self) -> Iterator[Block]:
         lines, at = self._lines, front_matter_end(self._lines)
@@ -115,6 +118,8 @@ class _Scanner:
                 at += 1
                 continue
             block = self._block(at)
+            if block.kind in ("prose", "heading"):
+                self._under_bare_title = block.kind == "prose" and bool(_BARE_TITLE.fullmatch(lines[at]))
             if block.kind == "prose" and paragraph and paragraph.end == at:
                 paragraph.end = block.end  # the block was yielded already, and `scan` keeps it
             else:
@@ -215,7 +220,7 @@ class _Scanner:
         lines, text = self._lines, self._lines[at].lstrip()
         # A formatter indents such a line, but may also wrap a long bullet whose last words end in a colon.
         if not announces_list(text) or (indent_of(lines[at]) > indent and text[0].islower()):
-            return False
+            return self._is_bare_title(at, indent)
         next_at = next((i for i in range(at + 1, len(lines)) if lines[i]), None)
         if next_at is None:
             return True
@@ -224,6 +229,19 @@ class _Scanner:
         if indent_of(below) > indent or _FENCE.match(below):
             return False
         return next_at > at + 1 or below[0] in "#<" or announces_list(below)  # or else the sentence goes on
+
+    def _is_bare_title(self, at: int, indent: int) -> bool:
+        """Whether a few words between two bullets, such as "Things to avoid", head the second list.
+
+        They could also end the first bullet. Not so if its list has such a title too, or if they would have
+        fitted on its line.
+        """
+        above, line, *below = self._lines[at - 1 : at + 2]
+        if not (
+            below and bullet_of(below[0]) and indent_of(below[0]) < indent + 2 and _BARE_TITLE.fullmatch(line)
+        ):
+            return False
+        return self._under_bare_title or len(f"{above} {line}".encode()) < _NARROWEST_WRAP
 
     @cached_property
     def _fences(self) -> list[int]:

@@ -10,10 +10,11 @@ MAX_ENTRY_CHARS = 10_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CLOSING_STOPS = ".。!！"
 _WORD = re.compile(r'`[^`]++`|"[^"]++"|[^\s`"\u3000-\u9fff\uff00-\uffef]++')
-_LITERAL = re.compile(r"""\A[(']?[-+.`"$%~]|[_/\\=@]|\w[.:]\w|\A\W?[a-z]++[A-Z]""")
+_LITERAL = re.compile(r"""\A[(']?[-+.`"$%~]|[_/\\=@]|\w[.:]\w|\A\W?[a-z]++[A-Z]|\A[B-HJ-Z]\W?\Z|\A\d""")
+_UNIT = re.compile(r"(?<=\d) (?=[kmgt]i?b(?:ps)?\b)", re.I)
 _TAG = re.compile(r"<(/?)([^\s<>/]{1,60}+)[^<>]{0,200}+>")
 _CALL_TAG_NAME = re.compile(r"invoke|parameter\Z|function(?:_calls?)?\Z|tool_?(?:call|use)|arg_value", re.I)
-_FINAL_TOKEN = re.compile(r"(?<! )<[|｜][^<>]{1,60}>\Z")
+_FINAL_TOKEN = re.compile(r"<[|｜][^<>]{1,60}>\Z")
 
 
 def clean(text: str, limit: int = MAX_ENTRY_CHARS) -> Masked:
@@ -47,9 +48,9 @@ def repeat_key(text: str) -> str:
     """The text without extra spaces, a closing full stop, or the letter case of ordinary words.
 
     Texts of one key are repeats. Case is kept where it can be the fact: in code, quotes, options, paths, file
-    names and identifiers. So `git branch -D` is no repeat of `git branch -d`.
+    names, identifiers, single letters and units. So `git branch -D` is no repeat of `git branch -d`.
     """
-    text = " ".join(text.split()).rstrip(_CLOSING_STOPS)
+    text = _UNIT.sub("", " ".join(text.split())).rstrip(_CLOSING_STOPS)
     return _WORD.sub(lambda word: word[0] if _is_literal(word[0]) else word[0].lower(), text)
 
 
@@ -71,6 +72,8 @@ def _leaked_tag(text: str) -> str:
     for tag in _TAG.finditer(prose):
         closes, name = tag[1], tag[2]
         rest = prose[tag.end() :].lstrip()
+        if not closes and name == "parameter" and "name=" in tag[0]:
+            return tag[0]
         if not closes:
             opened.add(name)
         # "Scripts go before </body>" is a fact, but a tag that clings to the text's end is not.

@@ -1,7 +1,7 @@
 """What stands above a bullet and gives it its sense: headings, a lead-in, a parent bullet.
 
 Those make the entry's section and its context. "Force-push to main" under `## Never` has the context "Never".
-The rules go by form alone, so they hold in every language.
+The rules go by form, so they hold in every language. Only `forbids` knows words, to keep more than they do.
 """
 
 import re
@@ -15,6 +15,10 @@ from pi_memory._entries.model import Section, section_named
 MAX_CONTEXT_CHARS = 500
 _SEPARATOR = " > "
 _EMPTY_TITLE = re.compile(r"memory|\S+\.md", re.I)
+_FORBIDDING = re.compile(
+    r"\b(?:never|not|don['’]?ts?|avoid|deprecated|forbidden|banned)\b|禁止|严禁|不要|不得|不能|避免|[废已]弃|弃用",
+    re.I,
+)
 _MARK_LAYERS = 4
 
 
@@ -32,7 +36,7 @@ class Outline:
     """The headings and the lead-in that apply at one line, as a file is read from the top.
 
     `has_title` says that the file has a single level-1 heading, at its top. The title of a file is no context
-    for the bullets under a section's own heading.
+    for the bullets under a section's own heading, unless it forbids them.
     """
 
     def __init__(self, has_title: bool) -> None:
@@ -61,6 +65,8 @@ class Outline:
         own = label(title)
         if depth == 1 and _EMPTY_TITLE.fullmatch(own):
             own = ""
+        elif depth == 1 and forbids(own):
+            self._has_title = False
         self._labels.append(own)
         sections = [*(heading.opens_section for heading in self.headings), bool(opened)]
         in_own_section = any(opens and not text for opens, text in zip(sections, self._labels, strict=True))
@@ -72,10 +78,12 @@ class Outline:
 
     def enter_prose(self, paragraph: str) -> None:
         """Pass a paragraph, which leads in to whatever list comes next."""
-        # A bold line holds, like a heading, over the prose between it and its list.
+        # A bold line, or one such as "Never:", holds like a heading over the prose between it and its list.
         caption = "" if self._listed else self._caption
         self.announced = announces_list(paragraph)
-        if without_emphasis(paragraph) != paragraph:
+        if without_emphasis(paragraph) != paragraph or (
+            self.announced and forbids(paragraph) and not caption
+        ):
             self._caption = self.lead_in = label(paragraph)
         else:
             self._caption, self.lead_in = caption, joined(caption, label(paragraph))
@@ -113,6 +121,11 @@ def label(text: str) -> str:
         if text.endswith((":", "：")):
             text = without_emphasis(text[:-1]) + text[-1]
     return "" if is_section_name(text) else text
+
+
+def forbids(text: str) -> bool:
+    """Whether a heading or lead-in may turn what follows into its opposite, so that it must not be lost."""
+    return bool(_FORBIDDING.search(text))
 
 
 def is_section_name(title: str) -> bool:

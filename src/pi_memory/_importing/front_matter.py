@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 _FIELD = re.compile(r"\s*+([\w-]++) *+[:=](.*)")
 _GLOB_FIELDS = ("globs", "paths", "applyto")  # those of Cursor, Claude Code and Copilot
 _GLOB = re.compile(r"""(?:\{[^{}]{0,200}+\}|[^,\n"'])++""")
+_COMMENT = re.compile(r"(?<!\S)#.*")
 _EVERY_FILE = {"*", "**", "**/*", "*.*", "**/*.*", "null"}
 _NESTING_FIELD = "metadata"
 
@@ -34,9 +35,11 @@ def fields_of(lines: Sequence[str]) -> dict[str, str]:
 def globs_of(fields: Mapping[str, str]) -> tuple[str, ...]:
     """The globs to which a rule is limited, however they are listed. None if it holds for every file."""
     listed = next((fields[name] for name in _GLOB_FIELDS if fields.get(name)), "")
+    listed = _COMMENT.sub("", listed).strip()
     if listed.startswith("[") and listed.endswith("]"):
         listed = listed[1:-1]
     globs = [glob.strip().removeprefix("-").strip() for glob in _GLOB.findall(listed)]
+    globs = [glob for glob in globs if not glob.startswith("!")]  # an exception names no file to recall for
     return () if _EVERY_FILE.intersection(globs) else tuple(dict.fromkeys(filter(None, globs)))
 
 

@@ -20,6 +20,8 @@ _DIVIDER = re.compile(rf"\s*+(?:§|<!--[\w :=]{{0,20}}?{DATE.pattern}[^<>]{{0,80
 _SUMMARY = re.compile(r"\s*+(?:<details>)?<summary>(?:<\w++>)?([^<>]++)(?:</\w++>)?</summary>")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ \t|:-]++")
 _STEP = re.compile(r"[#*_ ]*+(?:step|步骤|第) ?(\d{1,3}|[一二三四五六七八九])(?:步|(?![^\W_]))", re.I)
+_HEADING_NUMBER = re.compile(r"[#*_ ]++(\d{1,2})[.)、](?!\d)")
+_LINES_IN_SHORT_PROCEDURE = 40
 _CHINESE_DIGITS = "零一二三四五六七八九"
 _BLOCKS_IN_STEP = 30
 
@@ -112,6 +114,11 @@ def _with_procedures(lines: Sequence[str], pieces: Sequence[Piece]) -> Iterator[
     """The pieces, with each run of numbered steps, and all that stands between them, as one."""
     at = 0
     while at < len(pieces):
+        if short := _short_numbered_headings(lines, pieces, at):
+            starts = tuple(piece.start for piece in short if piece.depth)
+            yield Piece("procedure", starts[0], short[-1].end, short[0].depth, starts)
+            at += len(short)
+            continue
         steps = [at]
         while (following := _next_step(lines, pieces, steps[-1])) is not None:
             steps.append(following)
@@ -123,6 +130,25 @@ def _with_procedures(lines: Sequence[str], pieces: Sequence[Piece]) -> Iterator[
         starts = tuple(pieces[step].start for step in steps)
         yield Piece("procedure", starts[0], pieces[end - 1].end, pieces[at].depth, starts)
         at = end
+
+
+def _short_numbered_headings(lines: Sequence[str], pieces: Sequence[Piece], at: int) -> Sequence[Piece]:
+    """The pieces of a procedure such as "### 1. Bump", "### 2. Tag" that begins here; else none.
+
+    Numbered headings over lists, or over much text, are chapters and no steps.
+    """
+    first, end, steps = pieces[at], at, 0
+    while first.depth and end < len(pieces):
+        piece = pieces[end]
+        number = _HEADING_NUMBER.match(lines[piece.start]) if piece.depth == first.depth else None
+        if number and int(number[1]) == steps + 1:
+            steps += 1
+        elif not steps or _ends_step(first, piece):
+            break
+        elif piece.kind not in ("prose", "code") or piece.end - first.start > _LINES_IN_SHORT_PROCEDURE:
+            return ()
+        end += 1
+    return pieces[at:end] if steps > 1 else ()
 
 
 def _step_number(lines: Sequence[str], piece: Piece) -> int | None:

@@ -15,7 +15,7 @@ from pi_memory._entries import inline, markdown
 from pi_memory._entries.blocks import announces_list, bullet_of, indent_of, without_emphasis
 from pi_memory._entries.gate import MAX_ENTRY_CHARS
 from pi_memory._entries.model import UNDATED, Section
-from pi_memory._entries.outline import Outline, joined, label
+from pi_memory._entries.outline import Outline, forbids, joined, label
 from pi_memory._importing.found import FoundFact, LeftOut, Reading, lines_named, timestamp_of
 from pi_memory._importing.pieces import DATE, TAG, Piece, cut, ends_sentence, one_rule_a_line, tag_name
 
@@ -34,6 +34,9 @@ _REFERS_BACK = re.compile(
     re.I,
 )
 _REFERS_ON = re.compile(r"\b(?:following|below|these)\b|以下|如下|下列|下面", re.I)
+_CONTINUES_LIST = re.compile(
+    r"[*_> ]*+(?:(?:also|and|nor|还有|以及|另外)[:：*_]++\Z|note\b.*\.\Z|注意.*。\Z)", re.I | re.S
+)
 _SENTENCE_BREAK = re.compile(r"[.!?]\s+[A-Z`*]|[。！？].")
 _WORD = re.compile(r"[\u3400-\u9fff]{1,2}|[^\W\u3400-\u9fff]+")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
@@ -82,6 +85,8 @@ class _ProseReader:
         self._caption_is_unused = False
         self._lead_in = ""
         """The paragraph directly above the current list or table."""
+        self._over_headings: list[tuple[int, str]] = []
+        """Each lead-in, such as "Never do the following:", whose items are headings, with their level."""
         self._parents: list[tuple[int, str]] = []
         """The indentation and the words of each bullet that leads in to the next ones."""
         self._last: FoundFact | None = None
@@ -131,9 +136,13 @@ class _ProseReader:
         self._caption = self._lead_in = ""
         self._parents, self._last = [], None
 
+    def _end_lead_ins_below(self, depth: int) -> None:
+        self._over_headings = [(level, words) for level, words in self._over_headings if level <= depth]
+
     def _read_heading(self, piece: Piece) -> None:
         """A heading with nothing under it is a fact if it is long enough to be one."""
         title, following = label(self._lines[piece.start]), self._following()
+        self._end_lead_ins_below(piece.depth)
         is_empty = not following or 0 < following.depth <= piece.depth
         if is_empty and len(_WORD.findall(title)) > 2:
             self._outline.enter_heading(piece.depth, "")
@@ -146,6 +155,14 @@ class _ProseReader:
         if self._has_notes and self._read_note(piece):
             return
         previous = self._pieces[self._at - 2] if self._at > 1 else piece
+        if (
+            forbids(self._lead_in)
+            and self._following_kind() in _LISTS
+            and _CONTINUES_LIST.match(self._text(piece))
+        ):
+            self._add_unless(_is_label(text := self._text(piece)), piece, text)
+            self._lead_in = joined(self._lead_in, label(text)) if _is_label(text) else self._lead_in
+            return
         if previous.kind in _LISTS:
             # After its lists a caption has ended, unless this leads in to one more of them.
             goes_on = self._lead_in and self._following_kind() in _LISTS and announces_list(self._text(piece))
@@ -172,6 +189,9 @@ class _ProseReader:
             self._last = None
             self._add_unless(is_label or _may_be_title(text), piece, text)
             self._lead_in = label(text)
+        elif depth := self._subheadings_led_by(text, following):
+            self._add_unless(is_label, piece, text)
+            self._over_headings.append((depth, label(text)))
         elif following in ("prose", "tag") and (is_label or announces_list(text) or _REFERS_ON.search(text)):
             if is_label:
                 self._unused.append((piece, label(text)))
@@ -190,6 +210,16 @@ class _ProseReader:
                 self._extend(piece, text)
             else:
                 self._add_or_extend(piece, text)
+            if following == "code" and announces_list(text) and forbids(text):
+                self._lead_in = label(text)  # for a list below the code
+
+    def _subheadings_led_by(self, text: str, following: str) -> int:
+        """The level of the subheadings that this text leads in to; 0 if it does not."""
+        heading, above = self._following(), self._outline.headings
+        if not heading or following != "heading" or (above and heading.depth <= above[-1].depth):
+            return 0
+        leads_in = text.rstrip("*_").endswith((":", "：")) or (forbids(text) and _REFERS_ON.search(text))
+        return heading.depth if leads_in else 0
 
     def _read_note(self, first: Piece) -> bool:
         """In a file of divided notes, take the one that begins here whole. False if it is too long."""
@@ -254,6 +284,7 @@ class _ProseReader:
         """One fact or, if it is too long for one, as few as hold its steps in order."""
         if piece.depth:  # its steps are headings, and end those of their level
             self._end_captions()
+            self._end_lead_ins_below(piece.depth)
             self._outline.enter_heading(piece.depth, "")
         if self._is_no_fact(piece, self._text(piece)):
             return
@@ -363,6 +394,7 @@ class _ProseReader:
         return joined(
             self._outer_context,
             self._outline.heading_context,
+            *(words for _, words in self._over_headings),
             *(tag.title for tag in self._tags),
             self._caption,
             self._lead_in,

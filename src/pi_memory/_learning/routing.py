@@ -29,6 +29,9 @@ class KeyMissing(PiMemoryError):
 
 def caller_for_job(services: Services, starter: Caller, session: Queued, options: RunOptions) -> Caller:
     """The caller that a job for this session runs as, as yet without a project. Raises `KeyMissing`."""
+    if options.started_by == "user" and not starter.is_user:
+        # A model's shell has its own session's settings, which must not decide for any other session.
+        options = dataclasses.replace(options, started_by="schedule")
     route = _route(session, starter.settings, options)
     recent = services.recent_callers(session.project_id)
     # After a failure the user may have mended a key, so then the latest session comes before the job's own.

@@ -15,6 +15,7 @@ NOTICE = (
 )
 TEAM_NOTICE = "Notes marked [team] are the repository's, not the user's. Any other note comes before them."
 _MASKED_CHARS = 10_000
+_USER_MARK = re.compile(r"(?<![\w/\]])\[user\](?![\w/.(])", re.I)
 _OUR_TAG = re.compile(r"<(?=[\s/]{0,20}private[\s_-]?memory)", re.I)
 
 
@@ -35,7 +36,8 @@ def line(entry: Entry) -> str:
     date = "" if entry.timestamp == UNDATED else f"{entry.timestamp[:10]}, "
     flag = "[team] " if entry.team else "[user] " if entry.user else ""
     stale = f" [possibly outdated: {quoted(entry.stale)}]" if entry.stale else ""
-    return f"- [{entry.section}] {flag}{quoted(entry.text)}{stale} ({date}id {quoted(entry.id)})"
+    text = _USER_MARK.sub("(user)", entry.text) if entry.team else entry.text
+    return f"- [{entry.section}] {flag}{quoted(text)}{stale} ({date}id {quoted(entry.id)})"
 
 
 def context_line(context: str) -> str:

@@ -22,11 +22,20 @@ _MAX_PATH_CHARS = 1024
 def action_of(caller: Caller, cwd: str, paths: Sequence[str], command: str) -> Action:
     """What a tool call did. A command touches the files that it names: some agents read no other way."""
     root, here = caller.project.root if caller.project else None, Path(cwd)
-    typed = shell.split(command)
-    arguments = [word for words in typed for word in words[1:] if word[:1] not in ("", "-")][:_MOST_PATHS]
-    touched = [*paths[:_MOST_PATHS], *(word for word in arguments if os.path.isfile(here / word))]
+    touched = [*paths[:_MOST_PATHS], *_files_named(command, here)]
     inside = (_from_root(root, here, path) for path in touched) if root else ()
     return Action(tuple(dict.fromkeys(filter(None, inside))), tuple(dict.fromkeys(shell.commands(command))))
+
+
+def _files_named(command: str, here: Path) -> list[str]:
+    """The files among a command line's arguments, each looked for where any `cd` before it has led."""
+    named = []
+    for program, *arguments in filter(None, shell.split(command)):
+        if program == "cd" and arguments:
+            here = here / arguments[-1]
+        else:
+            named += [str(here / word) for word in arguments if word[:1] not in ("", "-")]
+    return [path for path in named[:_MOST_PATHS] if os.path.isfile(path)]
 
 
 def recall_for_tool(

@@ -107,7 +107,8 @@ class Session:
         if not user_is_watching:
             return ""
         in_pi = not isinstance(caller.host, HookedHost)
-        return news.take_news(services, caller.scopes, in_pi=in_pi) or setup.take_path_hint(services)
+        told = news.take_news(services, caller.scopes, in_pi=in_pi)
+        return told or (setup.take_path_hint(services) if in_pi else "")
 
     def cap(self) -> Cap:
         """The digest of entries that the session starts with."""

@@ -20,6 +20,7 @@ _NAME = r"([A-Za-z0-9](?:[\w:./-]{0,80}\w)?)"
 _OPTIONS = r"(?: (?:(?:-C|-f|-w|--filter|--prefix|--dir|--cwd|workspace) \S++|-\S++|\w++=\S*+)){0,6}+"
 _SCRIPT = re.compile(
     rf"(?<![\w-])(?:(?:npm|pnpm|yarn|bun){_OPTIONS} run(?:-script)?{_OPTIONS} |(?:pnpm|yarn){_OPTIONS} "
+    r"(?!(?:install|add|remove|update|exec|dlx)\b)"
     rf"|npm (?=(?:test|start)\b)){_NAME}|`{_NAME}` (?:npm |package )?(?:script\b|脚本)",
     re.A,
 )

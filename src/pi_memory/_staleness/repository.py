@@ -12,6 +12,7 @@ from pi_memory._errors import PiMemoryError
 LIVE_DAYS = 30
 MOST_COMMITS = 5000
 """How many of the commits that delete a file, or that change a package.json or Makefile, are looked at."""
+_MAIN_BRANCHES = tuple(f"refs/heads/{name}" for name in ("main", "master", "trunk", "develop"))
 _MOST_BRANCHES = 50
 _GIT_SECONDS = 120
 _WHICH_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -61,18 +62,30 @@ class Repository:
     def live_branches(self) -> list[str]:
         """The tips of the other branches that had a commit within `LIVE_DAYS` of HEAD's.
 
-        A remote branch counts only if HEAD lacks some of it, and it is not this branch's own.
+        A remote branch counts only if HEAD lacks some of it, and it is not this branch's own. A local one
+        that was merged into the main branch counts only while a worktree has it.
         """
         head, made = self._git("log", "-1", "--format=%H %ct").split()
         own = self._git("symbolic-ref", "-q", "--short", "HEAD", fine=(0, 1)).strip()
         listing = ("for-each-ref", "--format=%(committerdate:unix) %(objectname) %(refname) %(symref)")
         rows = self._git(*listing, "refs/heads") + self._git(*listing, "--no-merged=HEAD", "refs/remotes")
-        tips = []
+        tips, finished = [], self._finished_branches()
         for at, tip, name, *is_alias in sorted(map(str.split, rows.splitlines()), reverse=True):
             is_own = name.startswith("refs/remotes/") and name.split("/", 3)[-1] == own
-            if tip != head and not (is_own or is_alias) and int(at) >= int(made) - LIVE_DAYS * 86_400:
+            is_recent = int(at) >= int(made) - LIVE_DAYS * 86_400
+            if is_recent and tip != head and not (is_own or is_alias or name in finished):
                 tips.append(tip)
         return list(dict.fromkeys(tips))[:_MOST_BRANCHES]
+
+    def _finished_branches(self) -> set[str]:
+        """The local branches that a main branch holds in full, and that no worktree has."""
+        finished = set()
+        for main in self._git("for-each-ref", "--format=%(refname)", *_MAIN_BRANCHES).split():
+            merged = self._git(
+                "for-each-ref", f"--merged={main}", "--format=%(refname) %(worktreepath)", "refs/heads"
+            )
+            finished |= {row.strip() for row in merged.splitlines() if row.endswith(" ")}
+        return finished - set(_MAIN_BRANCHES)
 
     @cached_property
     def deleted(self) -> dict[str, str]:

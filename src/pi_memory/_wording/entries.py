@@ -134,6 +134,8 @@ def question(waiting: Proposal) -> str:
     head = (
         f"The model wants to {deed} {'your' if is_dispute else 'a'} note ({place(waiting.other or entry)})."
     )
+    if entry.team:
+        head = f"The team file has a note that is not in use ({entry.section})."
     rows = [head if is_dispute else f"{head} It waits since {waiting.reason}."]
     rows += [_row("Now", each) for each in waiting.targets]
     if not any((old.text, old.context) == (entry.text, entry.context) for old in waiting.targets):

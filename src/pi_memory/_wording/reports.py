@@ -109,11 +109,11 @@ def trace(turn: Trace) -> str:
     ]
     if turn.related:
         lines.append(f"Possibly related: {turn.related}")
-    if known := [hit for hit in turn.misses if hit.reason == IN_CONTEXT]:
+    if known := [hit for hit in (*turn.injected, *turn.misses) if hit.reason == IN_CONTEXT]:
         lines += ["Relevant, and the model has it already:", *map(_scored, known)]
     head = f"Recalled (relevance of {turn.min_relevance:g} or more{mode}):"
-    lines.append(head if turn.injected else f"{head} nothing")
-    lines += map(_scored, turn.injected)
+    added = [hit for hit in turn.injected if hit not in known]
+    lines += [head if added else f"{head} nothing{' more' if known else ''}", *map(_scored, added)]
     if missed := [hit for hit in turn.misses if hit not in known]:
         lines += ["Near misses:", *map(_scored, missed)]
     if turn.withdrawn:

@@ -12,6 +12,8 @@ PREFIX = "PI_MEMORY_"
 _MAX_BYTES = 2**20
 # HELPER_MODEL counts without its prefix too: that slip must get a notice, and must not turn the helper on.
 _OUR_NAME = re.compile(rf"[^#=]*?\b({PREFIX}\w+|OPENAI_API_KEY|HELPER_MODEL)\b", re.I | re.A)
+_RUN_IN_NAME = re.compile(rf"({PREFIX}\w+) *+=", re.I | re.A)
+_COMMENT = re.compile(r"(?:\A|\s)#.*")
 
 
 class EnvLine(NamedTuple):
@@ -46,12 +48,15 @@ def read_env_file(path: Path) -> tuple[EnvLine, ...]:
 
 @lru_cache(maxsize=256)
 def _parse(content: bytes) -> tuple[EnvLine, ...]:
-    found = {}
+    found: dict[str, EnvLine] = {}
     for number, line in enumerate(io.StringIO(content.decode("utf-8-sig", "replace"), newline=None), 1):
+        # A setting that has run into another's line, as `>>` leaves it, is malformed, and so is that other.
+        run_in = _RUN_IN_NAME.findall(_COMMENT.sub("", line).partition("=")[2])
+        found |= {name.upper(): EnvLine(name.upper(), None, number) for name in run_in}
         if named := _OUR_NAME.match(line):
             from dotenv.parser import parse_stream
 
             name, binding = named[1].upper(), next(parse_stream(io.StringIO(line)))
             is_whole = (binding.key or "").upper() == name and "\ufffd" not in (binding.value or "")
-            found[name] = EnvLine(name, binding.value if is_whole else None, number)
+            found[name] = EnvLine(name, binding.value if is_whole and not run_in else None, number)
     return tuple(found.values())

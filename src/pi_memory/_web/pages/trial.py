@@ -1,6 +1,6 @@
 """The page "Try a prompt": what a new session's model would be given, and why. It records nothing."""
 
-from pi_memory._actions import caps, why
+from pi_memory._actions import why
 from pi_memory._session.preview import preview
 from pi_memory._web.request import PageRequest, Shown
 
@@ -16,5 +16,4 @@ def show(request: PageRequest) -> Shown:
         "prompt": prompt,
         "given": preview(services, caller, prompt or None, wait=wait),
         "trace": why.why(services, caller, prompt, wait=wait) if prompt else why.last_trace(services, caller),
-        "in_cap": caps.render_cap(services, caller).seen,
     }
