@@ -6,6 +6,7 @@ ones, and its vectors are their real vectors with noise.
 
 import json
 import random
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -48,14 +49,14 @@ class SyntheticEmbedder:
     identity, problem, ready = LocalEmbedder.identity, None, True
 
     def __init__(self, model):
-        texts = [text for entry in DEV["memories"] for text in (entry["text"], *entry["cues"])]
-        self._real = {text: model.embed(text) for text in texts}
+        self._labelled = {text for entry in DEV["memories"] for text in (entry["text"], *entry["cues"])}
+        self._real = cache(model.embed)
         self._noise = np.random.default_rng(0).normal(0, _NOISE, (4093, download.DIM)).astype(np.float32)
         self._pairs, self._turn = [], 0
 
     def expect(self, count):
         """Prepare for the texts of `corpus(count)`."""
-        self._pairs = [(self._real[a["text"]], self._real[b["text"]]) for a, b in _parents(count)]
+        self._pairs = [(self._real(a["text"]), self._real(b["text"])) for a, b in _parents(count)]
 
     def start(self):
         pass
@@ -69,8 +70,8 @@ class SyntheticEmbedder:
         return unit(np.array([self._without_noise(text) for text in texts]) + noise)
 
     def _without_noise(self, text):
-        if text in self._real:
-            return self._real[text]
+        if text in self._labelled:
+            return self._real(text)
         a, b = self._pairs[int(text.rpartition("#")[2])]
         return (a + b) / 2
 

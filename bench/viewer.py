@@ -11,12 +11,12 @@ import argparse
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from statistics import median
 
 from chromium import open_browser
-from pi_memory._embedding import fetch_model
-from pi_memory._embedding.local import LocalEmbedder
+from pi_memory._embedding import download, fetch_model
+from pi_memory._embedding.model import Model
 from product import THIS_CHECKOUT, BenchmarkError, scratch_product
 from stores import SyntheticEmbedder, build
 
@@ -66,9 +66,7 @@ def measure(sizes, rounds):
     """Yield each page's name and, for each size, the times of its first visit and of the later ones."""
     fetch_model(progress=True)
     with ExitStack() as stack:
-        with closing(LocalEmbedder()) as model:
-            model.wait()
-            embedder = SyntheticEmbedder(model)
+        embedder = SyntheticEmbedder(Model(download.model_folder(), download.graph_path()))
         viewers = [stack.enter_context(viewer_of(size, embedder)) for size in sizes]
         page = stack.enter_context(open_browser()).new_page()
         page.set_default_timeout(300_000)

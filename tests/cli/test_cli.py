@@ -49,7 +49,7 @@ def test_remember_list_recall_and_search(terminal):
         (["list", "--bogus"], "No such option"),
         (["remember"], "Missing argument"),
         (["remember", " "], "empty"),
-        (["remember", "run", "pytest", "-v"], "extra argument"),
+        (["remember", "run", "pytest", "-v"], "in quotes"),
         (["remember", "x" * 10_001], "limit is 10,000"),
         (["remember", "AKIA" + "Q7" * 8], "only a secret"),
         (["remember", "x", "--section", "Recipes"], "not a section"),

@@ -95,7 +95,7 @@ def test_quitting_does_not_wait_for_a_hung_helper_and_the_work_is_done_once(box)
         pi.call("new_session")
         until(lambda: any(map(is_drain, box.llm.requests)))
         pi.reload()
-        assert "Saved" in pi.say("/remember a fact")
+        assert "Remembered" in pi.say("/remember a fact")
         assert pi.close() == 0
     go.set()
     until(lambda: FACT in box.texts())

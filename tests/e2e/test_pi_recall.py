@@ -40,7 +40,7 @@ def warm(box):
 def test_a_fact_from_one_session_is_in_the_cap_of_the_next(box):
     with box.rpc() as pi:
         said = pi.say("/remember constructor injection is preferred; the token is ghp_" + "a1B2" * 9)
-    assert "Findings" in said and "MEMORY.md" in said and "Masked 1 secret" in said
+    assert "for project, in Findings" in said and "Masked 1 secret" in said
     request = box.ask("how should I wire this dependency?")
     assert "constructor injection is preferred; the token is [REDACTED]" in system(request)
     assert "<private_memory>" in system(request)
@@ -235,7 +235,7 @@ def test_where_no_socket_can_be_had_it_works_over_pipes(box):
     box.set(cap_chars=0, embedder="hash")
     (box.folder / "memory.sock").mkdir(parents=True)
     with box.rpc() as pi:
-        assert "Saved" in pi.say("/remember 设备清单放在 NAS")
+        assert "Remembered" in pi.say("/remember 设备清单放在 NAS")
         pi.prompt("设备清单在哪")
         assert not box.json("status")["sidecar"]["running"]
     assert "设备清单放在 NAS" in talk(box.llm.requests[-1])
@@ -245,7 +245,7 @@ def test_a_deleted_socket_does_not_turn_memory_off(box):
     box.sidecar().close()
     (box.folder / "memory.sock").unlink()
     with box.rpc() as pi:
-        assert "Saved" in pi.say("/remember a fact")
+        assert "Remembered" in pi.say("/remember a fact")
 
 
 def test_a_session_goes_on_with_a_new_sidecar_after_the_folder_was_deleted(box):
@@ -272,11 +272,11 @@ def test_killed_sessions_share_one_sidecar_that_outlives_them_and_a_killed_one_i
         pi.process.kill()
         pi.close()
     with sessions[2] as pi:
-        assert "Saved" in pi.say("/remember one")
+        assert "Remembered" in pi.say("/remember one")
         assert box.json("status")["sidecar"]["pid"] == pid
         os.kill(pid, signal.SIGKILL)
         until(lambda: not box.json("status")["sidecar"]["running"])
-        assert "Saved" in pi.say("/remember two")
+        assert "Remembered" in pi.say("/remember two")
     assert box.json("status")["sidecar"]["pid"] not in (pid, None)
 
 

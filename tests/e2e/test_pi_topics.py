@@ -114,7 +114,7 @@ def test_a_slow_verdict_holds_up_nothing_and_still_corrects_the_ledger(box):
         asked = until(lambda: next(filter(is_verdict, box.llm.requests), None))
         assert json.loads(talk(asked))["turns"]["1"]["files"] == ["billing/webhooks.py"]
         pi.prompt("continue")
-        assert "Saved" in pi.say("/remember a fact")
+        assert "Remembered" in pi.say("/remember a fact")
         go.set()
         topic = until(lambda: box.json("topics", "list", "tag:stripe"))[0]
     assert (topic["title"], topic["type"]) == ("Webhook retries", "bug")
@@ -127,7 +127,7 @@ def test_a_garbage_verdict_changes_nothing(box):
         for prompt in (WEBHOOK, "add jitter", "and a test"):
             pi.prompt(prompt)
         log = box.agent_dir / "topic-memory.log"
-        until(lambda: log.exists() and "not a verdict" in log.read_text())
+        until(lambda: log.exists() and "could not be read" in log.read_text())
         assert pi.notices() == []
     assert [request["model"] for request in box.llm.requests if is_verdict(request)] == ["small"]
     assert "webhook" in topics(box, 1)[0]["title"]
@@ -175,7 +175,7 @@ def test_every_action_of_the_topics_command(box):
         assert len(box.json("topics", "list")) == 1
         do("/topics", "Clear all", True, True)
         assert box.json("topics", "list") == [] and box.json("topics", "config")["threshold"] == "0.5"
-        do("/memory undo")
+        do("/memory undo", True)
         do("/topics", "Retries", "Delete", True)
         assert "enabled: off" in do("/topics-config off")
         pi.prompt(WEBHOOK)

@@ -126,8 +126,8 @@ def test_many_entries_are_changed_at_once_and_each_change_is_undone(terminal, vi
     shown = rows(page).all_inner_texts()
     follow(page, "Older")
     expect(rows(page)).to_have_count(3)
-    chosen, before = rows(page).all_inner_texts(), stored(terminal)
-    assert sorted(shown + chosen) == sorted(texts)
+    assert sorted(shown + rows(page).all_inner_texts()) == sorted(texts)
+    before = stored(terminal)
     for button, message, changed in [
         ("Todos", "Moved 3 entries to Todos", lambda entry: entry["section"] == "Todos"),
         ("Global: all projects", "Moved 3 entries to all", lambda entry: entry["scope"] == "global"),
@@ -135,13 +135,14 @@ def test_many_entries_are_changed_at_once_and_each_change_is_undone(terminal, vi
         ("Share", "Shared 3", lambda entry: entry["team"]),
         ("Forget", "Forgot 3", lambda entry: False),
     ]:
+        others = set(texts) - set(rows(page).all_inner_texts())  # an undo may reorder entries of one time
         page.locator("#select-all").check()
         if message.startswith("Moved"):
             page.get_by_text("Move to").click()
         press(page, button)
         said(page, message)
         now = terminal.json("list")
-        assert sorted(entry["text"] for entry in now if not changed(entry)) == sorted(shown), button
+        assert sorted(entry["text"] for entry in now if not changed(entry)) == sorted(others), button
         assert len(now) == (50 if button == "Forget" else 53)
         undo(page)
         assert stored(terminal) == before

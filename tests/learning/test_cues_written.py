@@ -183,13 +183,15 @@ def test_a_project_that_is_off_is_not_sent(folder):
     assert folder.run("maintenance")["cues"]["written"] == 0 and not folder.llm.requests
 
 
-def test_an_imported_rule_gets_cues_and_keeps_its_globs_and_the_teams_files_stay_as_they_are(folder):
+def test_an_imported_rule_gets_cues_and_keeps_its_globs_and_a_team_entry_gets_them_only_when_asked(folder):
     (folder.cwd / "db.mdc").write_text("---\nglobs: db/**\n---\nKeep migrations reversible")
     (folder.cwd / ".pi-memory").mkdir()
     (folder.cwd / ".pi-memory" / "MEMORY.md").write_text("- A teammate's rule")
     folder.run("import", "db.mdc")
     folder.run("trust")
     folder.llm.default = lambda request: cues_for(prompt_of(request))
-    assert [folder.run("cues", "--write")["written"] for _ in range(2)] == [2, 0]
+    assert folder.run("maintenance")["cues"]["written"] == 1
+    assert not (folder.cwd / ".pi-memory" / "cues.jsonl").exists()
+    assert [folder.run("cues", "--write")["written"] for _ in range(2)] == [1, 0]
     assert shown(folder, folder.entries()[0]) == (["about Keep migrations reversible"], ["db/**"])
-    assert [path.name for path in (folder.cwd / ".pi-memory").iterdir()] == ["MEMORY.md"]
+    assert "teammate" in (folder.cwd / ".pi-memory" / "cues.jsonl").read_text()

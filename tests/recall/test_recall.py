@@ -228,7 +228,7 @@ def test_why_leads_with_what_the_model_has_already(project, with_model):
             session.prompt(prompt)
         session.why(prompt)
     shown = with_model.cli("why", cwd=project.path).stdout
-    assert shown.index("the model has it already") < shown.index(PORT) < shown.index("Injected")
+    assert shown.index("the model has it already") < shown.index(PORT) < shown.index("Recalled")
 
 
 def test_asking_for_the_todos_recalls_the_open_ones(with_hash):

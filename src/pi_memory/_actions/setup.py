@@ -82,7 +82,8 @@ def uninstall(services: Services, caller: Caller, agent: str = "pi", *, dry_run:
         if not dry_run:
             link.unlink()
         said.append(f"{'Would remove' if dry_run else 'Removed'} {link}")
-    stays = f"Your memory stays in {services.folder.root}. `pi-memory scheduler remove` ends a daily job."
+    command = launcher or installation.command_line()  # not the link, which may be gone
+    stays = f"Your memory stays in {services.folder.root}. `{command} scheduler remove` ends a daily job."
     rest = [f"It is still installed in: {', '.join(others)}."] if others else caches
     return [*(said or ["Nothing to remove."]), stays, *rest]
 

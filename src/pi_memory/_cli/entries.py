@@ -18,7 +18,6 @@ from pi_memory._cli.base import Invocation, as_path, cli, pass_run, warn
 from pi_memory._entries.model import Entry
 from pi_memory._entries.review import Outcome
 from pi_memory._errors import PiMemoryError
-from pi_memory._recall.render import brief
 from pi_memory._sidecar import client
 from pi_memory._sidecar.frames import MAX_FRAME_BYTES
 from pi_memory._wording import changes as change_words
@@ -44,6 +43,13 @@ def text_argument(given: str) -> str:
     return sys.stdin.buffer.read(MAX_FRAME_BYTES).decode("utf-8-sig", errors="surrogateescape")
 
 
+def _unquoted(run: Invocation, typed: tuple[str, ...]) -> str:
+    """Words as one text. In `remember run pytest -v` the last was taken for our option, so that is refused."""
+    if run.verbose and len(typed) > 1:
+        raise click.UsageError("-v or --verbose could be part of the text. Put the text in quotes.")
+    return " ".join(typed)
+
+
 def _as_json(outcome: Outcome) -> dict[str, object]:
     return as_json(outcome.entry) | {"status": outcome.status, "masked": outcome.masked}
 
@@ -66,7 +72,7 @@ def remember_command(
     """Save a fact; `-` reads it from standard input."""
     services, caller, scope = run.services, run.caller, _scope(everywhere, here)
     outcome = entries.remember(
-        services, caller, text_argument(" ".join(text)), section=section, scope=scope, replaces=replaces
+        services, caller, text_argument(_unquoted(run, text)), section=section, scope=scope, replaces=replaces
     )
     run.show(_as_json(outcome), words.outcome(outcome))
     if outcome.status == "saved" and not (replaces or run.json):
@@ -125,7 +131,7 @@ def edit_command(
     done: bool | None,
 ) -> None:
     """Reword an entry, move it, or tick it off."""
-    text, scope = " ".join(new_words) if new_words else None, _scope(everywhere, here)
+    text, scope = _unquoted(run, new_words) if new_words else None, _scope(everywhere, here)
     if (text, section, scope, done) == (None,) * 4:
         raise click.UsageError("Give a new text, or an option that says what to change.")
     new = text and text_argument(text)
@@ -243,11 +249,7 @@ def review_command(run: Invocation, verdict: Verdict | None, ids: tuple[str, ...
         raise click.UsageError("Give ids, or --all.")
     chosen = ids or [each.id for each in review.waiting(run.services, run.caller) if each.action != "stale"]
     decided = [review.decide(run.services, run.caller, id_, verdict) for id_ in chosen]
-    said = "Rejected" if verdict == "reject" else "Approved"
-    lines = [
-        ("Kept" if each.action == "stale" else f"{said} {each.action}") + f": {brief(each.entry.full_text)}"
-        for each in decided
-    ]
+    lines = [words.decision(each, verdict) for each in decided]
     return run.show(decided, "\n".join(lines) or "Nothing waits for review.")
 
 

@@ -163,7 +163,8 @@ def clear_command(run: Invocation, yes: bool) -> None:
         click.confirm("Delete the topics of every project?", abort=True, err=True)
         click.confirm("Really delete them all?", abort=True, err=True)
     deleted = topics.clear(run.services, run.caller)
-    run.show({"deleted": deleted}, f"Deleted {count(deleted, 'topic')}. `pi-memory undo` brings them back.")
+    said = f"Deleted {count(deleted, 'topic')}. `pi-memory undo` brings them back."
+    run.show({"deleted": deleted}, said if deleted else "There are no topics.")
 
 
 @topics_group.command()

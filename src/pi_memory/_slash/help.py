@@ -23,7 +23,7 @@ def _commands() -> dict[str, _Described]:
 
 def menu_label(word: str) -> str:
     """A word that may follow /memory, with what it does."""
-    return f"{word.capitalize()}: {_commands()['memory'].words[word]}"
+    return f"{'UI' if word == 'ui' else word.capitalize()}: {_commands()['memory'].words[word]}"
 
 
 def show_help(screen: Screen, _services: Services, _caller: Caller, _args: str) -> None:

@@ -143,6 +143,19 @@ def question(waiting: Proposal) -> str:
     return "\n".join(rows)
 
 
+def decision(decided: Proposal, verdict: str) -> str:
+    """What the user has decided on a waiting change."""
+    if decided.action == "stale":
+        said = "Kept"
+    elif decided.action == "conflict":
+        said = "Forgot the first" if verdict == "reject" else "Kept both"
+    elif verdict == "keep-both" and decided.action == "replace":
+        said = "Kept both"
+    else:
+        said = f"{'Rejected' if verdict == 'reject' else 'Approved'} the request to {_DEEDS[decided.action]}"
+    return f"{said}: {brief(decided.entry.full_text)}"
+
+
 def learned(new: Learned) -> str:
     """An entry that a model wrote, and what it replaced."""
     head = f"{'Replaced' if new.replaced else 'Learned'} in {place(new.entry)} ({new.entry.timestamp[:10]})."
