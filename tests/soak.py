@@ -95,7 +95,7 @@ class Soak:
             try:
                 while not self.over.is_set():
                     text = f"session says {next(self.numbers)}.0"
-                    if "Saved" in pi.say(f"/remember {text}"):
+                    if "Remembered" in pi.say(f"/remember {text}"):
                         self.acknowledged.append(text)
                     began = time.monotonic()
                     events = pi.prompt(f"Add retries to what writer {next(self.numbers)} says")

@@ -44,7 +44,7 @@ def text_argument(given: str) -> str:
 
 
 def _unquoted(run: Invocation, typed: tuple[str, ...]) -> str:
-    """Words as one text. In `remember run pytest -v` the last was taken for our option, so that is refused."""
+    """Words as one text. `remember run pytest -v` is refused, since `-v` was taken for our option."""
     if run.verbose and len(typed) > 1:
         raise click.UsageError("-v or --verbose could be part of the text. Put the text in quotes.")
     return " ".join(typed)

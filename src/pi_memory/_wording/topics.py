@@ -13,7 +13,8 @@ def line(topic: Topic) -> str:
     """A topic in one line: id, title, tags, status and age."""
     tags = "".join(f" #{brief(tag, 30)}" for tag in topic.tags)
     when = f", {age(topic.last_updated, now_ms())}" if topic.last_updated else ""
-    return f"{brief(topic.id)}  {brief(topic.title, 80)}{tags} ({topic.status_at(now_ms()).replace('_', ' ')}{when})"
+    status = topic.status_at(now_ms()).replace("_", " ")
+    return f"{brief(topic.id)}  {brief(topic.title, 80)}{tags} ({status}{when})"
 
 
 def details(topic: Topic, titles: Mapping[str, str]) -> str:
