@@ -95,8 +95,9 @@ class Soak:
             try:
                 while not self.over.is_set():
                     text = f"session says {next(self.numbers)}.0"
-                    if "Remembered" in pi.say(f"/remember {text}"):
+                    if "Remembered" in (said := pi.say(f"/remember {text}")):
                         self.acknowledged.append(text)
+                    assert text not in said or text in self.acknowledged, f"an unknown message: {said}"
                     began = time.monotonic()
                     events = pi.prompt(f"Add retries to what writer {next(self.numbers)} says")
                     assert any(event["type"] == "agent_end" for event in events)
