@@ -3,15 +3,13 @@
 Pi's events arrive as frames from extension/, which is the other half of this file.
 """
 
-import json
 import os
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -29,6 +27,7 @@ from pi_memory._hosts.base import (
     ShellCommand,
     Transcript,
 )
+from pi_memory._hosts.records import Record, listed, parse_record, string, without_memory, without_span
 from pi_memory._workspace import installation
 from pi_memory._workspace.settings import Settings
 from pi_memory._workspace.state import digest
@@ -42,7 +41,6 @@ _SPEAKERS = ("user", "assistant")
 _SHELL_TOOLS = ("bash", "powershell")
 # What Pi pastes into a user's message. A file may hold these very tags, so each runs to its last closer.
 _PASTED = (('<skill name="', "</skill>"), ('<file name="', "</file>"))
-_MEMORY_TAGS = ("<private_memory>", "</private_memory>")
 _SWITCH, _TYPED = "pi-memory-switch", "pi-memory-typed"
 """The extension's own entries: memory went off or on; only this much of the next message was typed."""
 
@@ -73,8 +71,8 @@ class Pi:
         if not path.exists() or path.is_file():
             with path.open("rb") as file:
                 first = file.read(_MAX_HEADER_BYTES).lstrip(b"\xef\xbb\xbf \t\r\n").partition(b"\n")[0]
-            if (header := _parse_record(first)).get("type") == "session":
-                return SessionHeader(*(_string(header, key) for key in ("id", "cwd", "timestamp")))
+            if (header := parse_record(first)).get("type") == "session":
+                return SessionHeader(*(string(header, key) for key in ("id", "cwd", "timestamp")))
         raise NotASession(f"{path} is not a Pi session. Those are the .jsonl files in Pi's sessions folder.")
 
     def read_transcript(self, path: Path) -> Transcript:
@@ -83,7 +81,7 @@ class Pi:
             branch, model = _active_branch(file)
             compactions = tuple(_compactions(file, branch))
             edits = (_record_at(file, node.offset) for node in branch if node.kind == "context_edit")
-            withdrawn = {_string(edit, "targetId") for edit in edits}
+            withdrawn = {string(edit, "targetId") for edit in edits}
             typed = dict(_messages_while_on(file, branch))
         kept = [node for node in branch if node.offset in typed and node.id not in withdrawn]
         positions = tuple(node.offset for node in kept if node.kind in _SPEAKERS)
@@ -128,9 +126,9 @@ class Pi:
 def _answer_in(output: bytes, exit_code: int) -> ModelAnswer:
     if not (line := _OUTCOME.search(output)):
         raise HelperError(output.decode(errors="replace").strip() or f"Pi exited with {exit_code}.")
-    if not (answer := (outcome := _parse_record(line[1])).get("answer")):
-        raise HelperError(_string(outcome, "error") or "Pi gave no answer.")
-    return ModelAnswer(_string(answer, "text"), answer["tokens"] or 0, answer["cut"], answer["stop_reason"])
+    if not (answer := (outcome := parse_record(line[1])).get("answer")):
+        raise HelperError(string(outcome, "error") or "Pi gave no answer.")
+    return ModelAnswer(string(answer, "text"), answer["tokens"] or 0, answer["cut"], answer["stop_reason"])
 
 
 class _Node(NamedTuple):
@@ -151,22 +149,22 @@ def _active_branch(file: BinaryIO) -> tuple[list[_Node], str]:
     index_by_id: dict[str, int] = {}
     offset = 0
     for line in file:
-        record = _parse_record(line)
-        if (kind := _string(record, "type")) not in ("", "session"):
+        record = parse_record(line)
+        if (kind := string(record, "type")) not in ("", "session"):
             message = record.get("message")
             if kind == "custom" and record.get("customType") in (_SWITCH, _TYPED):
                 kind = record["customType"]
-            provider = _string(message or record, "provider")
-            name = _string(message, "model") or _string(record, "modelId")
+            provider = string(message or record, "provider")
+            name = string(message, "model") or string(record, "modelId")
             # Where a spoiled line breaks the chain, or the format has none, the line above is the parent.
             is_root = record.get("parentId", "") is None
-            parent = -1 if is_root else index_by_id.get(_string(record, "parentId"), len(nodes) - 1)
+            parent = -1 if is_root else index_by_id.get(string(record, "parentId"), len(nodes) - 1)
             id_, model = (
-                _string(record, "id") or digest(line),
+                string(record, "id") or digest(line),
                 f"{provider}/{name}" if provider and name else "",
             )
             index_by_id[id_] = len(nodes)
-            nodes.append(_Node(id_, offset, _string(message, "role") or kind, parent, model))
+            nodes.append(_Node(id_, offset, string(message, "role") or kind, parent, model))
         offset += len(line)
     newest_first, at = [], len(nodes) - 1
     while at >= 0:
@@ -181,9 +179,9 @@ def _compactions(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[Compaction
         if node.kind != "compaction":
             continue
         record = _record_at(file, node.offset)
-        end = min(index_by_id.get(_string(record, "firstKeptEntryId"), start), at)
+        end = min(index_by_id.get(string(record, "firstKeptEntryId"), start), at)
         replaced = [earlier for earlier in branch[start:end] if earlier.kind in _SPEAKERS]
-        summary, export = _string(record, "summary"), _string(record.get("details"), "memoryExport")
+        summary, export = string(record, "summary"), string(record, "details", "memoryExport")
         # A split turn is summarised apart from the turns before it, if there are any.
         two_calls = SPLIT_TURN in summary and any(earlier.kind == "user" for earlier in replaced[1:])
         positions = tuple(earlier.offset for earlier in replaced)
@@ -196,9 +194,9 @@ def _messages_while_on(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[tupl
     is_off, typed = False, ""
     for node in branch:
         if node.kind == _SWITCH:
-            is_off = _string(_record_at(file, node.offset).get("data"), "memory") != "on"
+            is_off = string(_record_at(file, node.offset), "data", "memory") != "on"
         elif node.kind == _TYPED:
-            typed = _string(_record_at(file, node.offset).get("data"), "text")
+            typed = string(_record_at(file, node.offset), "data", "text")
         elif node.kind in (*_SPEAKERS, "toolResult"):
             if not is_off:
                 yield node.offset, typed if node.kind == "user" else ""
@@ -212,10 +210,10 @@ def _messages_at(path: Path, typed: Mapping[int, str], offsets: Iterable[int]) -
             message = record.get("message")
             if not isinstance(message, dict) or message.get("stopReason") == "error":
                 continue
-            text, at = _text_of(message), _string(record, "timestamp")
+            text, at = _text_of(message), string(record, "timestamp")
             key = digest(record.get("id"), record.get("timestamp"), text)
             words = Pi().user_words(typed[offset]) if typed[offset] else _without_pasted(text)
-            yield Message(key, _string(message, "role"), words, at)
+            yield Message(key, string(message, "role"), words, at)
 
 
 def _commands_at(path: Path, offsets: Iterable[int]) -> Iterator[ShellCommand]:
@@ -227,50 +225,33 @@ def _commands_at(path: Path, offsets: Iterable[int]) -> Iterator[ShellCommand]:
             record = _record_at(file, offset)
             if not isinstance(message := record.get("message"), dict):
                 continue
-            provider = _string(message, "provider")
+            provider = string(message, "provider")
             for call in _blocks(message, "toolCall"):
-                model = provider and f"{provider}/{_string(message, 'model')}"
-                if _string(call, "name") in _SHELL_TOOLS:
-                    running[_string(call, "id")] = _string(call.get("arguments"), "command")
-            if command := running.pop(_string(message, "toolCallId"), ""):
+                model = provider and f"{provider}/{string(message, 'model')}"
+                if string(call, "name") in _SHELL_TOOLS:
+                    running[string(call, "id")] = string(call, "arguments", "command")
+            if command := running.pop(string(message, "toolCallId"), ""):
                 key = digest(record.get("id"), record.get("timestamp"), command)
                 failed = message.get("isError") is True
                 output = _without_pasted(_text_of(message)) if failed else ""
-                yield ShellCommand(key, offset, command, failed, output, _string(record, "timestamp"), model)
+                yield ShellCommand(key, offset, command, failed, output, string(record, "timestamp"), model)
 
 
-def _blocks(message: dict[str, Any], kind: str) -> list[dict[str, Any]]:
-    blocks = message.get("content")
-    return [block for block in blocks if _string(block, "type") == kind] if isinstance(blocks, list) else []
+def _blocks(message: Record, kind: str) -> list[Record]:
+    return [block for block in listed(message, "content") if string(block, "type") == kind]
 
 
-def _text_of(message: dict[str, Any]) -> str:
-    parts = (_string(block, "text") for block in _blocks(message, "text"))
-    return _string(message, "content") or "\n".join(parts)
+def _text_of(message: Record) -> str:
+    parts = (string(block, "text") for block in _blocks(message, "text"))
+    return string(message, "content") or "\n".join(parts)
 
 
 def _without_pasted(text: str) -> str:
-    for opener, closer in _PASTED:
-        if 0 <= (start := text.find(opener)) < (end := text.rfind(closer)):
-            text = text[:start] + text[end + len(closer) :]
-    head, *rest = text.split(_MEMORY_TAGS[0])
-    return (head + "".join(part.rpartition(_MEMORY_TAGS[1])[2] for part in rest)).strip()
+    for marks in _PASTED:
+        text = without_span(text, *marks)
+    return without_memory(text)
 
 
-def _parse_record(line: bytes) -> dict[str, Any]:
-    """Empty for a torn line. Not msgspec, which refuses the half characters that JavaScript can write."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(record := json.loads(line.decode("utf-8-sig", "replace")), dict):
-            return record
-    return {}
-
-
-def _record_at(file: BinaryIO, offset: int) -> dict[str, Any]:
+def _record_at(file: BinaryIO, offset: int) -> Record:
     file.seek(offset)
-    return _parse_record(file.readline())
-
-
-def _string(record: object, key: str) -> str:
-    """A record's text field as valid Unicode; empty if the record or the field has another type."""
-    value = record.get(key) if isinstance(record, dict) else None
-    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
+    return parse_record(file.readline())

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -13,6 +12,7 @@ from string import Template
 from typing import Any
 
 from pi_memory._errors import PiMemoryError
+from pi_memory._hosts import one_shot
 from pi_memory._workspace import files, installation
 from pi_memory._workspace.settings import Settings
 
@@ -117,7 +117,7 @@ def _remove_package(settings: Settings, source: str) -> str:
     local = settings.pi_dir / os.path.expanduser(source)
     # Pi stores a path relative to its settings, and reads an argument relative to the working folder.
     argument = os.path.abspath(local) if local.exists() else source
-    if program := shutil.which(os.environ.get("PI_BIN") or "pi"):
+    if program := one_shot.find_program("pi", os.environ):
         with suppress(OSError, subprocess.TimeoutExpired):
             subprocess.run(
                 [program, "remove", argument],
