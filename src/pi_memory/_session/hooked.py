@@ -156,7 +156,7 @@ def _give(
         _pinned_cap(session, given)
     elif not given.cap or given.cap.scope not in session.caller.own_scopes:
         given.add(cap=(cap := _cap_that_fits(host, session)))
-        head = _fenced(cap)
+        head = cap.fenced
 
     def joined(message: str) -> str:
         return "\n\n".join(filter(None, (head, message)))
@@ -186,9 +186,9 @@ def _cap_that_fits(host: HookedHost, session: Session) -> Cap:
     while True:
         smaller = dataclasses.replace(caller, settings=dataclasses.replace(caller.settings, cap_chars=chars))
         cap = cap_with_disputes(session.services, smaller)
-        if (size := host.size_of(_fenced(cap))) <= host.max_size:
+        if (size := host.size_of(cap.fenced)) <= host.max_size:
             return cap
-        chars = min(chars, len(_fenced(cap))) * host.max_size // size
+        chars = min(chars, len(cap.fenced)) * host.max_size // size
 
 
 def _pinned_cap(session: Session, given: Given) -> str:
@@ -198,8 +198,4 @@ def _pinned_cap(session: Session, given: Given) -> str:
     if not cap:
         given.add(cap=(cap := session.cap()))
         pinned.put(caller.session, cap)
-    return _fenced(cap)
-
-
-def _fenced(cap: Cap) -> str:
-    return f"<private_memory>\n{cap.text}\n</private_memory>" if cap.text else ""
+    return cap.fenced
