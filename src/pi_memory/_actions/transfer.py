@@ -18,11 +18,11 @@ from pi_memory._entries.cues import Cues
 from pi_memory._entries.history import snapshot
 from pi_memory._entries.model import Entry
 from pi_memory._entries.outline import label
+from pi_memory._entries.review import masked_entry
 from pi_memory._errors import PiMemoryError
 from pi_memory._importing import records, sources
 from pi_memory._importing.rules_files import is_rules_file
 from pi_memory._learning import sessions
-from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services
 from pi_memory._workspace.folder import GLOBAL, is_team
 from pi_memory._workspace.project_file import ProjectFile
@@ -70,7 +70,7 @@ def export_markdown(services: Services, caller: Caller, scope: str | None = None
     for entry in services.store.entries(_scopes_to_export(services, caller, scope)):
         name = known[entry.project_id].name if entry.project_id in known else ""
         title = f"Project {label(name or entry.project_id)}" if entry.project_id else "Memory"
-        masked = replace(entry, text=mask(entry.text), context=mask(entry.context))
+        masked = masked_entry(entry)
         by_title.setdefault(title, []).append(replace(masked, typed=False, user=entry.protected))
     parts = (
         f"# {title}\n\n" + splicing.splice(markdown.parse(""), {}, entries)

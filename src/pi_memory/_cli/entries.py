@@ -50,7 +50,8 @@ def _unquoted(run: Invocation, typed: tuple[str, ...]) -> str:
     return " ".join(typed)
 
 
-def _as_json(outcome: Outcome) -> dict[str, object]:
+def outcome_as_json(outcome: Outcome) -> dict[str, object]:
+    """An entry with what became of it."""
     return as_json(outcome.entry) | {"status": outcome.status, "masked": outcome.masked}
 
 
@@ -74,7 +75,7 @@ def remember_command(
     outcome = entries.remember(
         services, caller, text_argument(_unquoted(run, text)), section=section, scope=scope, replaces=replaces
     )
-    run.show(_as_json(outcome), words.outcome(outcome))
+    run.show(outcome_as_json(outcome), words.outcome(outcome))
     if outcome.status == "saved" and not (replaces or run.json):
         with services.jobs.attempt("Looking for a close entry"):  # the fact is saved, whatever happens here
             if close := recall.find_close_entry(services, caller, outcome.entry):
@@ -136,7 +137,7 @@ def edit_command(
         raise click.UsageError("Give a new text, or an option that says what to change.")
     new = text and text_argument(text)
     outcome = entries.edit(run.services, run.caller, entry_id, new, section=section, scope=scope, done=done)
-    run.show(_as_json(outcome), words.outcome(outcome, "Changed"))
+    run.show(outcome_as_json(outcome), words.outcome(outcome, "Changed"))
 
 
 @cli.command()
@@ -147,7 +148,7 @@ def forget_command(run: Invocation, entry_id: str, erase: bool) -> None:
     """Remove an entry, and keep it from being learned again."""
     if not erase:
         outcome = entries.forget(run.services, run.caller, entry_id)
-        return run.show(_as_json(outcome), words.outcome(outcome))
+        return run.show(outcome_as_json(outcome), words.outcome(outcome))
     purged = purge.purge(run.services, run.caller, entry_id)
     report = {"note": words.PURGE_LIMITS, "copies": purged.copies, "still_in": purged.still_in}
     return run.show(as_json(purged.entry) | report, words.purged(purged))

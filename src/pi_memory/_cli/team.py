@@ -7,6 +7,7 @@ import click
 from pi_memory._actions import check, team
 from pi_memory._actions.transfer import as_json
 from pi_memory._cli.base import Invocation, cli, fail_on, pass_run, warn
+from pi_memory._cli.entries import outcome_as_json
 from pi_memory._wording import entries as entry_words
 from pi_memory._wording import team as words
 
@@ -18,8 +19,7 @@ def share_command(run: Invocation, ids: tuple[str, ...]) -> None:
     """Move entries into the repository's team file, .pi-memory/MEMORY.md."""
     shared = team.share(run.services, run.caller, ids)
     warn(*shared.warnings)
-    rows = [as_json(each.entry) | {"status": each.status, "masked": each.masked} for each in shared.outcomes]
-    run.show(rows, words.shared(shared.outcomes))
+    run.show(list(map(outcome_as_json, shared.outcomes)), words.shared(shared.outcomes))
 
 
 @cli.command()
