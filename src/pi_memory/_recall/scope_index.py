@@ -19,7 +19,6 @@ from pi_memory._recall.chunks import chunks
 from pi_memory._recall.follow import Follower, decode_cues, decode_entry
 from pi_memory._recall.index_file import IndexFile, Meta, read_meta
 from pi_memory._recall.vectors import EntryVectors, Signs, centred, store_vectors, unpack
-from pi_memory._workspace.folder import TEAM_FOLDER, is_team
 from pi_memory._workspace.jobs import Jobs
 
 _POSTINGS = 2000
@@ -150,7 +149,7 @@ class ScopeIndex:
         )
         with self.file.reading() as database:
             for number, wording, name, was_masked, stored, cues in database.execute(query, [_json(numbers)]):
-                path = self._path_of(os.fsdecode(name))
+                path = MarkdownFile(self.scope, os.fsdecode(name)).path
                 entry = msgspec.structs.replace(decode_entry(stored), project_id=self.scope, file=path)
                 found[number] = IndexedEntry(entry, decode_cues(cues))
                 if was_masked or not in_step:
@@ -198,9 +197,6 @@ class ScopeIndex:
         """Let go of the file and the memory. A later call takes them again."""
         self.file.close()
         self._signs = None
-
-    def _path_of(self, name: str) -> str:
-        return f"{TEAM_FOLDER}/{name}" if is_team(self.scope) else MarkdownFile(self.scope, name).path
 
     def _unembedded(self, database: sqlite3.Connection, clause: str, parameter: object) -> list[Unembedded]:
         query = "SELECT pending.number, entry, cues FROM pending CROSS JOIN entries USING (number) "

@@ -14,6 +14,7 @@ from pi_memory._actions import recall, review, team, transfer
 from pi_memory._actions.hand_edits import take_hand_edit_notices
 from pi_memory._actions.notices import standing_notices
 from pi_memory._entries.model import Actor
+from pi_memory._entries.scope import file_name
 from pi_memory._errors import PiMemoryError
 from pi_memory._hosts import HOOKED
 from pi_memory._learning.export import EXPORT_REQUEST, split_summary
@@ -220,7 +221,7 @@ class RequestHandler:
                 "context": mask(match.entry.context),
                 "relevance": match.relevance,
                 "timestamp": match.entry.timestamp,
-                "source": match.entry.file.rpartition("/")[2],
+                "source": file_name(match.entry),
                 "entry": transfer.as_json(match.entry),
             }
             for match in matches

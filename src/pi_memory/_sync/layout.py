@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pi_memory._entries import markdown, splicing
 from pi_memory._entries.markdown import Document
 from pi_memory._entries.model import Entry
-from pi_memory._entries.scope import MAIN, MAX_LINES, is_spent, pointer_names
+from pi_memory._entries.scope import MAIN, MAX_LINES, file_name, is_spent, pointer_names
 from pi_memory._errors import PiMemoryError
 from pi_memory._sync import tree
 from pi_memory._sync.scopes import ScopeVersion
@@ -31,7 +31,7 @@ def arrange(
     """
     homes: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
     for entry in live:
-        homes[entry.file.rpartition("/")[2]][entry.id] = entry
+        homes[file_name(entry)][entry.id] = entry
     documents = {}
     for name in {**sides.theirs.documents, **sides.ours.documents}:
         if document := _merge_file(scope, name, sides, homes[name]):
