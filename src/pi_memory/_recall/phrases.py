@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from pi_memory._errors import PiMemoryError
-from pi_memory._recall.tokens import CJK, is_cjk, stem, tokens
+from pi_memory._recall.tokens import CJK, PARTS, is_cjk, stem, tokens
 
 MAX_QUERY_CHARS = 1000
 
@@ -18,7 +18,6 @@ Clause = tuple[str, ...]
 
 _RUNS = re.compile(rf"[{CJK}]+|[^\W_{CJK}]+")
 _QUERY_WORDS = re.compile(rf"[{CJK}]+|[^\s,;{CJK}]+")
-_PARTS = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]{7,}")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _POSSESSIVE = re.compile(r"['’]s\W*$")
@@ -106,7 +105,7 @@ def _cut(run: str) -> tuple[Sequence[str], Sequence[str]]:
     if _HASH.fullmatch(run):
         return [run], [run[:_SHORT_HASH]]
     whole = stem(run.casefold())
-    parts = [stem(part.lower()) for part in _PARTS.findall(run)] if run.isascii() else []
+    parts = [stem(part.lower()) for part in PARTS.findall(run)] if run.isascii() else []
     return (parts, [whole]) if len(parts) > 1 else ([whole], ())
 
 

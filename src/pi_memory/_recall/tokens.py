@@ -10,7 +10,8 @@ import snowballstemmer
 CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"[^\W_{CJK}]"
 _RUNS = re.compile(rf"[{CJK}]+|{_LETTER}++(?:(?:[-./'’]|_++){_LETTER}++)*+")
-_PARTS = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+PARTS = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+"""The parts of an identifier such as parseURLs2."""
 _HASH = re.compile(r"[0-9a-f]{12,}")
 _JOINTS = re.compile(r"[-./_]+")
 _CLITIC = re.compile(r"(?:n['’]t|['’](?:s|re|ve|ll|d|m))$", re.IGNORECASE)
@@ -66,7 +67,7 @@ def _terms(run: str) -> list[str]:
 
 def _parts(word: str) -> list[str]:
     if word.isascii():
-        return [word] if _HASH.fullmatch(word) else _PARTS.findall(word)
+        return [word] if _HASH.fullmatch(word) else PARTS.findall(word)
     return ["".join(c for c in unicodedata.normalize("NFD", word) if not unicodedata.combining(c))]
 
 

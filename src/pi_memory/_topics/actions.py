@@ -17,12 +17,10 @@ from pi_memory._topics import changes, edits
 from pi_memory._topics.browse import find
 from pi_memory._topics.ledger import Ledger
 from pi_memory._topics.model import STATUSES, Config, Status, Topic, now_ms, topic_from
+from pi_memory._workspace.settings import SWITCHES
 
 THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _IMPORTED_CHARS = 10_000
-_SWITCHES = dict.fromkeys(("on", "true", "yes", "1"), True) | dict.fromkeys(
-    ("off", "false", "no", "0"), False
-)
 _STATUS_NAMES: dict[str, Status] = {status: status for status in STATUSES}
 _STATUS_NAMES |= {"open": "in_progress", "completed": "done"}
 
@@ -264,7 +262,7 @@ class Setting(NamedTuple):
 
 
 SETTINGS = {
-    "enabled": Setting("enabled", lambda value: _SWITCHES.get(value.lower()), "on or off"),
+    "enabled": Setting("enabled", lambda value: SWITCHES.get(value.lower()), "on or off"),
     "display": Setting("inject_display", _one_of("silent", "debug"), "silent or debug"),
     "threshold": Setting("match_threshold", _threshold, "a number above 0 and up to 1"),
     "model": Setting("model", _model, "provider/id"),
@@ -274,5 +272,5 @@ SETTINGS = {
         "provider/id or none",
     ),
     "thinking": Setting("thinking", _one_of(*THINKING_LEVELS), ", ".join(THINKING_LEVELS)),
-    "distill": Setting("llm_distill", lambda value: _SWITCHES.get(value.lower()), "on or off"),
+    "distill": Setting("llm_distill", lambda value: SWITCHES.get(value.lower()), "on or off"),
 }

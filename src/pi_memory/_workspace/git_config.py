@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import time
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,8 +13,6 @@ from pi_memory._workspace.checkout import read_if_possible
 
 _MAX_INCLUDE_DEPTH = 10
 _MAX_FILES = 200
-_SETTLE_NS = 30_000_000
-"""File times tick coarsely, so a file this young may change again and keep its stamp."""
 _GIT_TOKEN = re.compile(
     r'\[\s*(?P<section>[\w.-]+)(?:\s+"(?P<subsection>(?:[^"\\\n]|\\.)*)")?\s*\]'
     r'|(?P<key>[A-Za-z][\w-]*)[ \t]*=(?P<value>(?:[^"\\\n#;]|\\[\s\S]|"(?:[^"\\\n]|\\[\s\S])*")*)'
@@ -72,7 +69,7 @@ class ConfigReader:
 
     def _watch(self, path: str) -> None:
         self._stamps[path] = stamp = _stamp(path)
-        if stamp and abs(time.time_ns() - stamp[0]) < _SETTLE_NS:
+        if not files.is_settled(stamp):
             self._settled = False
 
     def _read(self, path: str, depth: int = 0) -> str:

@@ -18,9 +18,7 @@ STARTED_BY_SESSION = "PI_MEMORY_STARTED_BY_SESSION"
 _OTHER_AGENTS = ("claude:", "codex:", "gemini:")
 _NO_HELPER = ("off", "0", "false", "no", "none", "disabled")
 _OLD_NAMES = {"PREFLIGHT_TIMEOUT_MS": "PREFLIGHT_BUDGET_MS"}
-_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("0", "false", "no", "off"), False
-)
+SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
 def _tuning(default: T, doc: str, low: float = 0, high: float = math.inf) -> T:
@@ -256,7 +254,7 @@ def _take_values(
 
 def _convert(variable: Field[Any], raw: str) -> object:
     """A variable's value from its text. Raises `ValueError`, whose message says what it must be."""
-    choices = _SWITCHES if variable.type is bool else {c: c for c in variable.metadata.get("choices", ())}
+    choices = SWITCHES if variable.type is bool else {c: c for c in variable.metadata.get("choices", ())}
     if choices:
         if raw.lower() not in choices:
             raise ValueError("one of " + ", ".join(choices))
