@@ -216,7 +216,7 @@ class History:
         for name in history_files.names(self._folder.history):
             device = history_files.device_of(name)
             with open(self._folder.history / name, "rb") as lines:
-                for change in _decoded(lines):
+                for change in decode_all(lines):
                     order = history_files.order_of(change.order, change.at, last_orders.get(device, 0))
                     last_orders[device] = max(order, last_orders.get(device, 0))
                     placed.append((order, change))
@@ -318,7 +318,7 @@ class History:
                         files.write(self._folder.history / name, new)
 
     def _where(self, condition: str, *parameters: object, limit: int = -1) -> list[Change]:
-        return _decoded(self._index.lines(condition, *parameters, limit=limit))
+        return decode_all(self._index.lines(condition, *parameters, limit=limit))
 
 
 def scope_of(change: Change) -> str:
@@ -332,7 +332,8 @@ def versions(changes: Iterable[Change]) -> list[Entry]:
     return [entry for state in states if (entry := restore(state))]
 
 
-def _decoded(lines: Iterable[bytes]) -> list[Change]:
+def decode_all(lines: Iterable[bytes]) -> list[Change]:
+    """The changes on these lines, less the torn or spoiled ones."""
     return [change for line in lines if (change := decode(line))]
 
 

@@ -56,7 +56,7 @@ def splice(
     With `at_end`, it goes under new headings at the end of the file in any case.
     `pointer` names the overflow files that the one pointer line is to list; None leaves pointers alone.
     """
-    old, newline = document.lines, _newline(document)
+    old, newline = document.lines, newline_of(document)
     dropped: set[int] = set()
     new: _NewLines = defaultdict(list)
     for index, entry in replace.items():
@@ -98,7 +98,7 @@ def put_back(document: Document, entry: Entry, place: BulletPlace) -> str | None
     for _ in range(place.gap):
         if at < len(lines) and not lines[at].strip():
             at += 1
-    lines[at:at] = [line + _newline(document) for line in _typed_lines(entry, place.lead)]
+    lines[at:at] = [line + newline_of(document) for line in _typed_lines(entry, place.lead)]
     return document.bom + "".join(lines)
 
 
@@ -201,5 +201,6 @@ def _line_hash(line: str) -> str:
     return derived_id(line.strip())[:4]
 
 
-def _newline(document: Document) -> str:
+def newline_of(document: Document) -> str:
+    """The line end that a file's first line has."""
     return "\r\n" if document.lines and document.lines[0].endswith("\r\n") else "\n"

@@ -15,6 +15,7 @@ from pi_memory._entries.blocks import bullet_of
 from pi_memory._entries.markdown import Document
 from pi_memory._entries.model import SECTIONS, Entry
 from pi_memory._entries.scope import MAIN
+from pi_memory._entries.splicing import newline_of
 from pi_memory._errors import PiMemoryError
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import TEAM_FOLDER, TEAM_PREFIX, is_link
@@ -92,7 +93,7 @@ def with_end_lines(document: Document) -> str:
     """The text with a line of its own after each saved entry of several lines, and after no other."""
     lines = list(document.lines)
     ends = {item.end - 1: item.entry.id for item in document.items if _needs_end_line(item)}
-    newline = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
+    newline = newline_of(document)
     for at, line in enumerate(lines):
         if at in ends:
             lines[at] = f"{line.rstrip()}{newline}  <!-- end of {ends[at]} -->{newline}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from itertools import accumulate
 
 from pi_memory._entries import history_files
-from pi_memory._entries.history import PURGED, Change, decode
+from pi_memory._entries.history import PURGED, Change, decode, decode_all
 from pi_memory._sync import tree
 from pi_memory._sync.threeway import Sides
 from pi_memory._sync.tree import Tree
@@ -65,7 +65,7 @@ def unshared_changes(side: Tree, other: Tree) -> list[Change]:
         if side[path] != other.get(path):
             ours, theirs = _lines(side[path]), _lines(other.get(path, b""))
             known = _lines_missing_from(theirs, ours)
-            found += _decoded(
+            found += decode_all(
                 line for key, line in _lines_missing_from(ours, theirs).items() if key not in known
             )
     return found
@@ -75,15 +75,11 @@ def changes_to(side: Tree, ids: Iterable[str]) -> list[Change]:
     """Every change in the history of `side` to the entries with these ids."""
     wanted = set(ids)
     lines = (line for path in filter(tree.is_history, side) for line in _lines(side[path]))
-    return [change for change in _decoded(lines) if change.kind == "entry" and change.id in wanted]
+    return [change for change in decode_all(lines) if change.kind == "entry" and change.id in wanted]
 
 
 def _lines(content: bytes) -> list[bytes]:
     return [line for line in content.split(b"\n") if line]
-
-
-def _decoded(lines: Iterable[bytes]) -> list[Change]:
-    return [change for line in lines if (change := decode(line))]
 
 
 def _lines_missing_from(lines: list[bytes], other: list[bytes]) -> _Lines:

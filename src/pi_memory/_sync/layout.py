@@ -63,7 +63,7 @@ def _merge_file(
     # A side that deleted the file says nothing of its headings, which the other's entries still need.
     tokens = sides.map(lambda side: _tokens(side if name in side.documents else sides.base, name, wanted))
     sources = sides.map(lambda side: _source_lines(side, name))
-    newline = versions.map(lambda d: "\r\n" if d and d.lines and d.lines[0].endswith("\r\n") else "\n").pick()
+    newline = versions.map(lambda document: splicing.newline_of(document) if document else "\n").pick()
     bom = versions.map(lambda document: document.bom if document else "").pick()
     lines = _render(_with_blank_lines(merge_sequences(tokens, _BLANK), tokens), sources, wanted)
     document = markdown.parse(
