@@ -18,7 +18,7 @@ from pi_memory._hosts import host_of
 from pi_memory._hosts.base import NotASession, epoch_ms
 from pi_memory._learning import intake
 from pi_memory._learning.prompts import clipped
-from pi_memory._learning.queue import QUIET_SECONDS, Queue, QueuedProject
+from pi_memory._learning.queue import PROCESSED_FILE, QUIET_SECONDS, Queue, QueuedProject
 from pi_memory._recall.erasures import Erasures, Span, quoted_words
 from pi_memory._recall.tokens import stem
 from pi_memory._recall.transcripts import (
@@ -141,13 +141,9 @@ def erase_messages(
 
 def _note_listed_sessions(services: Services, index: TranscriptIndex) -> None:
     """Note the sessions in the queue and in the list of processed ones, if that file has changed."""
-    queue, processed = Queue(services.folder), services.folder.root / ".memory_shutdown_processed.json"
+    queue, processed = Queue(services.folder), services.folder.root / PROCESSED_FILE
     if (stamp := _stamp(queue.path)) != index.stamp_of(queue.path):
-        listed = {
-            # The original, whose lines name no model, took every fork and clone for a subagent.
-            q.sessionFile: _Source(q.project, q.isSubagent and not (q.model is None and q.parentSession))
-            for q in queue.sessions()
-        }
+        listed = {q.sessionFile: _Source(q.project, q.is_real_subagent) for q in queue.sessions()}
         _note(services, index, listed)
         index.keep_stamp(queue.path, stamp)
     # A new index has no stamps, so this is also what rebuilds it.

@@ -21,7 +21,7 @@ from pi_memory._learning.export import facts_in, facts_in_reply
 from pi_memory._learning.intake import ALIKE, complete_index
 from pi_memory._learning.parts import Part, entries_to_show, request_for, time_of, unlearned_parts
 from pi_memory._learning.purged import without_purged
-from pi_memory._learning.queue import IMPORT, Queue, Queued, QueuedProject
+from pi_memory._learning.queue import IMPORT, PROCESSED_FILE, Queue, Queued, QueuedProject
 from pi_memory._learning.report import LearningReport, RunOptions
 from pi_memory._learning.routing import KeyMissing, caller_for_job
 from pi_memory._learning.rule_files import RuleFiles
@@ -57,7 +57,7 @@ class Drain:
         self._services, self._starter, self._options = services, starter, options
         self._learned, self._cost = learned_keys(services.state), Cost(services)
         self._numbers: dict[Queued, str] = {}
-        self._processed_file = services.folder.root / ".memory_shutdown_processed.json"
+        self._processed_file = services.folder.root / PROCESSED_FILE
         self._processed = set(intake.processed(self._processed_file))
         self._failures_in_a_row = Counter[str]()
         self._finished: list[str] = []
@@ -245,13 +245,11 @@ class Drain:
         if cwd and noted:
             project = self._services.projects.as_noted(noted.ids, noted.name, Path(cwd), project)
         placed = replace(queued, project=QueuedProject.of(project))
-        # The original took every fork and clone for a subagent.
-        originals_fork = queued.model is None and queued.parentSession
         return dataclasses.replace(
             caller_for_job(self._services, self._starter, placed, self._options),
             actor=Actor("drain", transcript.header.id),
             project=project,
-            subagent=queued.isSubagent and not originals_fork,
+            subagent=queued.is_real_subagent,
             model=queued.model or transcript.model,
         )
 

@@ -16,6 +16,8 @@ from pi_memory._workspace.project import Project
 
 IMPORT = "import"
 """The `reason` of an old session that the user imported."""
+PROCESSED_FILE = ".memory_shutdown_processed.json"
+"""In the memory folder: the list of the sessions that were learned from."""
 QUIET_SECONDS = 600
 MAX_PARKED = 1000
 _STILL_RUNNING = ("settled", "reload")
@@ -71,6 +73,11 @@ class Queued(msgspec.Struct, frozen=True):
     def project_id(self) -> str:
         """Its project's scope, or the global one."""
         return self.project.ids[0] if self.project else GLOBAL
+
+    @property
+    def is_real_subagent(self) -> bool:
+        """The original, whose lines name no model, took every fork and clone for a subagent."""
+        return self.isSubagent and not (self.model is None and self.parentSession)
 
     def due(self) -> float | None:
         """When the sidecar is to take it, in epoch seconds; None while it waits for something else."""
