@@ -78,9 +78,9 @@ def restore(state: Snapshot | None) -> Entry | None:
     return None
 
 
-def tombstone(text: str, salt: str = "") -> str:
+def tombstone(text: str) -> str:
     """A salted hash by which a text can be recognised without being kept."""
-    return _salted_hash(mask(text), salt or f"{new_id()}.")
+    return _salted_hash(mask(text), f"{new_id()}.")
 
 
 def _salted_hash(text: str, salt: str) -> str:

@@ -72,13 +72,13 @@ class SecretFilter:
 
     def _stand_ins(self, path: str, content: bytes, sent: set[bytes]) -> _Swaps:
         if tree.is_markdown(path):
-            return self._entry_stand_ins(path, content, sent)
+            return self._entry_stand_ins(content, sent)
         if tree.is_project_file(path):
             return {}  # a masked remote would name another project
         unsent = (line for line in content.split(b"\n") if line not in sent)
         return {line: masked for line in unsent if (masked := self._masked_json(line)) != line}
 
-    def _entry_stand_ins(self, path: str, content: bytes, sent: set[bytes]) -> _Swaps:
+    def _entry_stand_ins(self, content: bytes, sent: set[bytes]) -> _Swaps:
         """For the unsent entries whose secret is in history too, which shows that nobody typed it in."""
         document = markdown.parse(content.decode(errors="replace"))
         swaps = {}
