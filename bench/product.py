@@ -18,7 +18,7 @@ THIS_CHECKOUT = Path(__file__).resolve().parent.parent
 LONGEST_BUDGET_MS = 1500
 """The most that PI_MEMORY_PREFLIGHT_BUDGET_MS accepts."""
 LATE_SECONDS = 1.0
-"""With the longest budget, the sidecar's shortest wait for a vector: that of `settle`."""
+"""With the longest budget, a reply that comes sooner than this has not given up on its vector."""
 ATTEMPTS = 5
 
 _REMEMBER_MANY = """

@@ -239,7 +239,7 @@ class _FilePlan(NamedTuple):
 class Store:
     """Reads the entries of a memory folder as they are on disk, and writes changes with their history.
 
-    It also notices what was changed by hand. A withheld entry that an editor puts back is never returned.
+    It also notices what was changed by hand. A purged entry that an editor puts back is never returned.
     """
 
     def __init__(self, folder: Folder, state: State | None = None) -> None:

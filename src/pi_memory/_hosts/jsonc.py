@@ -1,6 +1,6 @@
 """Edit JSON that may hold comments, changing no character but those of the value concerned.
 
-`remove` undoes `put` and `append` exactly, but for the blank space inside a container that was empty.
+`remove` undoes the `put` of a new value exactly, but for the blank space inside a container that was empty.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""What goes into a drain or a consolidation, its options, and what comes out, its report."""
+"""What goes into a job of upkeep, its options, and what comes out, its report."""
 
 import threading
 from collections.abc import Callable
@@ -72,11 +72,11 @@ class CueReport(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """How a drain or a consolidation was started, and how its starter follows or stops it."""
+    """How a job of upkeep was started, and how its starter follows or stops it."""
 
     started_by: Literal["user", "schedule", "sidecar"] = "user"
     force: bool = False
-    """Consolidate in full, due or not."""
+    """Consolidate in full, due or not; ask again for the cues that were given up on."""
     dry_run: bool = False
     reassign: bool = False
     """Use the starter's helper model even for sessions that named another."""

@@ -35,7 +35,7 @@ class Hit:
     lexical: float
     """The strength of the words that they share, from 0 to 1."""
     reason: str = ""
-    """What kept it out, if anything did."""
+    """What kept it out, or what it went in for if not the prompt."""
     cue: str = ""
     """The cue that is nearest to the prompt, if it is nearer than the entry's text."""
     words: tuple[str, ...] = ()

@@ -1,1 +1,1 @@
-"""The viewer: pages on loopback that show memory and call its verbs. Only `pi-memory ui` imports this."""
+"""The viewer: pages on loopback that show memory and call its verbs. Only `ui` and `demo --ui` load it."""
