@@ -15,6 +15,7 @@ with atheris.instrument_imports(include=["pi_memory"]):
     from pi_memory import PiMemoryError
     from pi_memory._entries import gate, markdown, splicing
     from pi_memory._entries.model import Entry
+    from pi_memory._hosts import PI
     from pi_memory._learning import export, transcript
     from pi_memory._safety.secrets import mask
     from pi_memory._sidecar import frames
@@ -107,7 +108,7 @@ def read_session(data, scratch=tempfile.TemporaryDirectory()):  # noqa: B008
     path = Path(scratch.name, "session.jsonl")
     path.write_bytes(SESSION[:at] + text_of(data[4:]).encode() + SESSION[at + sum(data[3:4]) :])
     with suppress(PiMemoryError):
-        list(transcript.read(path).pieces(()))
+        transcript.pieces(transcript.passages(PI.read_transcript(path), exported=False))
 
 
 def read_frames(data):
