@@ -21,13 +21,13 @@ _THREADS = 2
 class Model:
     """The loaded model: its tokenizer, its token table and an ONNX Runtime session for `graph`."""
 
-    def __init__(self, folder: Path, graph: Path, threads: int = _THREADS) -> None:
+    def __init__(self, folder: Path, graph: Path) -> None:
         onnxruntime = import_runtime()
         self._config = json.loads((folder / "config.json").read_bytes())
         self._tokenizer = Tokenizer(folder)
         self._weights = WeightsFile(folder)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.inter_op_num_threads = min(threads, os.cpu_count() or 1), 1
+        options.intra_op_num_threads, options.inter_op_num_threads = min(_THREADS, os.cpu_count() or 1), 1
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_mem_pattern = False
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])

@@ -1,5 +1,5 @@
 """Have the system's scheduler run `maintenance` once a day."""
 
-from pi_memory._scheduler.schedule import KINDS, remove, sync, sync_quietly
+from pi_memory._scheduler.schedule import remove, sync, sync_quietly
 
-__all__ = ["KINDS", "remove", "sync", "sync_quietly"]
+__all__ = ["remove", "sync", "sync_quietly"]
