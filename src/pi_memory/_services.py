@@ -27,7 +27,7 @@ from pi_memory._workspace.project import Project, Projects, scopes_of
 from pi_memory._workspace.settings import Settings, load
 from pi_memory._workspace.state import State
 
-if TYPE_CHECKING:  # these import NumPy, which a command that only saves must not wait for
+if TYPE_CHECKING:  # the first two import NumPy, which a command that only saves must not wait for
     from pi_memory._embedding import Embedder
     from pi_memory._recall.index import Index
     from pi_memory._topics.ledger import Ledger

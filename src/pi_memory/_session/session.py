@@ -35,7 +35,7 @@ from pi_memory._session.disputes import DisputeNotes, cap_with_disputes, dispute
 from pi_memory._session.message import compose
 from pi_memory._session.trace import timed
 
-if TYPE_CHECKING:  # these import NumPy, which the cap of a cold start must not wait for
+if TYPE_CHECKING:  # the index imports NumPy, which the cap of a cold start must not wait for
     from pi_memory._recall.index import Hit, Query, Ranking
     from pi_memory._topics.card import Card
     from pi_memory._topics.choosing import Choice
