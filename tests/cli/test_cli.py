@@ -48,6 +48,7 @@ def test_remember_list_recall_and_search(terminal):
         (["bogus"], "No such command"),
         (["list", "--bogus"], "No such option"),
         (["remember"], "Missing argument"),
+        (["remember", "never", "push", "--force"], "in quotes"),
         (["remember", " "], "empty"),
         (["remember", "run", "pytest", "-v"], "in quotes"),
         (["remember", "x" * 10_001], "limit is 10,000"),

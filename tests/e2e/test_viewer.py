@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
@@ -206,6 +207,60 @@ def test_every_choice_in_the_inbox_takes_effect_and_is_undone(terminal, viewers,
     page.get_by_text("Recent changes").click()
     press(page, "Undo")
     expect(page.locator(".badge")).to_have_text("6")
+
+
+def test_an_inbox_that_is_out_of_date_decides_nothing(terminal, viewers, page, browser):
+    address = f"{viewers.start_on_sample()}inbox"
+    page.goto(address)
+    with closing(browser.new_page()) as other:
+        other.goto(address)
+        press(other, "Keep the first")
+        said(other, "Forgot")
+    [release] = [entry for entry in terminal.json("list") if "Tuesdays" in entry["text"]]
+    terminal.json("edit", release["id"], "Releases go out on Mondays")
+    before = stored(terminal)
+    press(page, "Keep the second")
+    said(page, "no longer waits")
+    press(page, "Approve")
+    said(page, "changed meanwhile")
+    assert stored(terminal) == before
+
+    [learned] = [entry for entry in terminal.json("list") if "4 minutes" in entry["text"]]
+    terminal.json("forget", learned["id"])
+    terminal.json("undo")
+    page.reload()
+    expect(page.locator(".item", has_text="4 minutes")).to_contain_text("12 minutes")
+
+
+def test_the_entry_forms_change_only_what_the_user_chose(terminal, viewers, page):
+    page.goto(viewers.start())
+    press(page, "New entry")
+    page.get_by_label("What to remember").fill("Answer briefly")
+    page.get_by_role("dialog").get_by_label("Section").select_option("Preferences")
+    press(page, "Remember")
+    said(page, "Remembered")
+    [entry] = terminal.json("list")
+    assert entry["scope"] == "global"
+
+    terminal.json("edit", entry["id"], "--section", "conv")
+    page.locator("#list [name=id]").check()
+    page.keyboard.press("Enter")
+    page.get_by_label("Text", exact=True).fill("Answer in full")
+    assert terminal.json("edit", entry["id"], "--done")["section"] == "Conventions"
+    terminal.json("edit", entry["id"], "--section", "todo")
+    press(page, "Save")
+    expect(page.locator("#panel").get_by_role("alert")).to_contain_text("changed meanwhile")
+    press(page, "Save")
+    said(page, "Saved")
+    assert [(each["text"], each["section"]) for each in terminal.json("list")] == [
+        ("Answer in full", "Todos")
+    ]
+
+    page.get_by_label("Text", exact=True).fill("Never saved")
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(page.locator("#panel"), "Forget")
+    said(page, "Forgot")
+    expect(page.locator("#entry-text")).to_have_count(0)
 
 
 def test_sync_runs_from_health_and_its_conflict_is_settled_in_the_inbox(two, viewers, page):

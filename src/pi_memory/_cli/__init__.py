@@ -26,7 +26,9 @@ def main() -> None:
         warn("Cancelled.")
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "pi-memory"
-        warn(f"{' '.join(error.format_message().split())} See `{command} --help`.")
+        in_text = isinstance(error, click.NoSuchOption) and command.endswith((" remember", " edit"))
+        hint = " If it is part of the text, put the text in quotes." if in_text else ""
+        warn(f"{' '.join(error.format_message().split())}{hint} See `{command} --help`.")
     except Exception as error:
         run.report_error(error)
     sys.exit(1)

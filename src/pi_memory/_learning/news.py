@@ -103,7 +103,10 @@ def _still_learned(services: Services, ids: Sequence[str], scopes: Sequence[str]
 
 
 def _wrote_the_text(change: Change) -> bool:
-    return bool(change.after) and (change.after or {}).get("text") != (change.before or {}).get("text")
+    """Whether a change gave an entry its words. To undo a removal only brings them back."""
+    if not change.after or (change.undoes and not change.before):
+        return False
+    return change.after.get("text") != (change.before or {}).get("text")
 
 
 def _quote(entry: Entry) -> str:

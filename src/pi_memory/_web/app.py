@@ -23,6 +23,7 @@ from pi_memory._services import Caller, Services
 from pi_memory._web.pages import entries, health, inbox, trial, work
 from pi_memory._web.rendering import render
 from pi_memory._web.request import PageRequest, Shown
+from pi_memory._wording.entries import count
 
 _PAGES: dict[str, Callable[[PageRequest], Shown]] = {
     "entries": entries.show,
@@ -38,6 +39,7 @@ _ACTS: dict[str, Callable[[PageRequest, Receipt], str]] = {
     "edit": entries.edit,
     "change": entries.change,
     "decide": inbox.decide,
+    "settle": inbox.settle,
     "keep": inbox.keep,
     "drop": inbox.drop,
     "topic": work.edit_topic,
@@ -119,7 +121,8 @@ class Viewer:
             raise PiMemoryError("That is undone already, or too old. `pi-memory history` shows every change.")
         kept = receipts.take_back(self._services, act.caller, act.receipt)
         self._done.pop(number, None)
-        return {"said": f"Undone, but for what has changed since: {', '.join(kept)}." if kept else "Undone."}
+        left = f"Not undone for {count(len(kept), 'item')} that changed since. Anything else is undone."
+        return {"said": left if kept else "Undone."}
 
     def _request(self, page: str, fields: QueryParams) -> PageRequest:
         caller = browse.in_project(self._services, self._caller, fields.get("project", self._caller.scope))

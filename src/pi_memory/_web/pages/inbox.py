@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 
-from pi_memory._actions import browse, review
+from pi_memory._actions import browse, entries, review
 from pi_memory._actions.receipts import Receipt
-from pi_memory._entries.review import USERS_OWN
+from pi_memory._entries.review import USERS_OWN, Proposal
 from pi_memory._errors import PiMemoryError
 from pi_memory._learning import news
 from pi_memory._web.pages.entries import named
 from pi_memory._web.request import PageRequest, Shown
+from pi_memory._workspace.state import digest
 
 _SHOWN = 30
 """Of each kind. The others move up as these are dealt with."""
@@ -30,6 +31,7 @@ def show(request: PageRequest) -> Shown:
         "learned": _unseen(request)[::-1],
         "shown": _SHOWN,
         "USERS_OWN": USERS_OWN,
+        "version_of": version_of,
     }
 
 
@@ -45,12 +47,35 @@ def decide(request: PageRequest, receipt: Receipt) -> str:
     if request.text("verdict") not in _VERDICTS:
         raise PiMemoryError(f"A verdict is one of {', '.join(_VERDICTS)}.")
     verdict, said = _VERDICTS[request.text("verdict")]
-    waiting = {each.id: each for each in review.waiting(request.services, request.caller)}
-    if not (proposal := waiting.get(request.text("id"))):
-        raise PiMemoryError("That no longer waits: it was decided elsewhere. Load the page again.")
+    proposal = _as_it_was_shown(request)
     review.decide(request.services, request.caller, proposal.id, verdict)
     receipt.decided = proposal
     return said.format(named([proposal.entry]))
+
+
+def settle(request: PageRequest, _: Receipt) -> str:
+    """End a sync conflict by forgetting one of its two versions."""
+    conflict = _as_it_was_shown(request)
+    unwanted = conflict.other if request.text("keep") == "second" and conflict.other else conflict.entry
+    there = browse.in_project(request.services, request.caller, unwanted.project_id)
+    return f"Forgot {named([entries.forget(request.services, there, unwanted.id).entry])}."
+
+
+def version_of(proposal: Proposal) -> str:
+    """A digest that changes with any of the entries that a proposal is about."""
+    return digest(*map(entries.version_of, [proposal.entry, *proposal.targets]))
+
+
+def _as_it_was_shown(request: PageRequest) -> Proposal:
+    """The proposal that a button belongs to. Raises `PiMemoryError` if the page is out of date."""
+    waiting = {each.id: each for each in review.waiting(request.services, request.caller)}
+    if not (proposal := waiting.get(request.text("id"))):
+        raise PiMemoryError("That no longer waits: it was decided elsewhere. Load the page again.")
+    if request.text("version") != version_of(proposal):
+        raise PiMemoryError(
+            "That entry has changed meanwhile. Load the page again, and decide on what it says now."
+        )
+    return proposal
 
 
 def keep(request: PageRequest, receipt: Receipt) -> str:

@@ -25,10 +25,23 @@ async function send(address, options) {
   }
 }
 
-/** The form of the opened entry, if it holds words that are not saved. */
+/** Whether a text or a choice is other than the page brought it. */
+function isChanged(field) {
+  if (!field.options) return field.value !== field.defaultValue;
+  return field.selectedIndex !== Math.max(0, [...field.options].findIndex((option) => option.defaultSelected));
+}
+
+/** The form of the opened entry, if it holds changes that are not saved. */
 function draft() {
-  const text = one("#entry-text");
-  return text && text.value !== text.defaultValue ? text.form : null;
+  const form = one("#entry-text")?.form;
+  return form && all("textarea, select", form).some(isChanged) ? form : null;
+}
+
+/** Drop a draft, if there is one. False if the user would rather keep it. */
+function discardDraft() {
+  if (draft() && !confirm("Discard what you typed?")) return false;
+  draft()?.reset();
+  return true;
 }
 
 /** Load a page and put its live parts in place, keeping the focus, the selection and a draft. */
@@ -65,7 +78,9 @@ function goTo(address) {
 /** Post a change. If it is refused, the form stays as it was typed. */
 async function change(form, body) {
   const text = one("#entry-text", form);
-  if (text && !draft()) body.delete("text"); // it is shown masked, and must not be saved so
+  // Only what was changed is sent: the text is shown masked, and another may have changed the rest.
+  if (text) for (const field of all("textarea, select", form)) if (!isChanged(field)) body.delete(field.name);
+  if (form.id === "change-one" && !discardDraft()) return;
   const reply = await send(form.getAttribute("action"), { method: "POST", body });
   const { error, version, said, undo } = reply.type.includes("json") ? JSON.parse(reply.text) : { error: reply.text };
   const refusal = one(".refusal", form);
@@ -73,7 +88,7 @@ async function change(form, body) {
   if (version) form.elements.version.value = version;
   if (error) return refusal || say(error, { failed: true });
   if (text) text.defaultValue = text.value;
-  else form.reset();
+  form.reset();
   form.closest("dialog")?.close();
   await redraw(location.href);
   say(said, { undo });
@@ -102,9 +117,8 @@ function searchSoon(event) {
 }
 
 async function follow(link) {
-  if (draft() && !confirm("Discard what you typed?")) return;
+  if (!discardDraft()) return;
   const opened = one(".opened a")?.id;
-  draft()?.reset();
   await goTo(link.href);
   if (link.id === "close-panel") document.getElementById(opened)?.focus();
   else one("#entry-text")?.focus();
@@ -159,6 +173,9 @@ document.addEventListener("keydown", (event) => {
     if (key !== "Enter" || !sends) return;
     event.preventDefault();
     target.form.requestSubmit();
+  } else if (key === "Enter" && target.matches("#list [type=checkbox]")) {
+    event.preventDefault(); // or the browser would press the form's first button, which moves entries
+    target.closest("li")?.querySelector("a.words").click();
   } else if (!target.matches("#search, select") && !(event.ctrlKey || event.metaKey || event.altKey)) {
     const rows = all(".rows a.words, .lineage a");
     const at = rows.findIndex((link) => link.closest("li").contains(target));
@@ -171,5 +188,5 @@ document.addEventListener("keydown", (event) => {
 });
 
 window.addEventListener("beforeunload", (event) => {
-  if (draft()) event.preventDefault();
+  if (draft() || one("dialog[open] textarea")?.value) event.preventDefault();
 });
