@@ -66,6 +66,14 @@ def test_a_purge_leaves_the_text_in_no_file_even_with_a_sidecar_running(terminal
 SECRET = "the merger closes in March"
 
 
+def test_a_copy_in_a_folder_of_the_users_is_named(machine):
+    one = machine("a")
+    one.add(SECRET)
+    (one.root / "old").mkdir()
+    (one.root / "old" / "MEMORY.md").write_text(one.main.read_text())
+    assert one("forget", one.entries()[0].id, "--purge")["still_in"] == ["old/MEMORY.md"]
+
+
 @pytest.mark.parametrize("which", [0, -1])
 def test_every_copy_of_a_line_goes(machine, which):
     one = machine("a")

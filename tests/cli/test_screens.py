@@ -5,6 +5,8 @@ import sys
 
 from pi_memory._cli import cli
 
+from support.harness import repo
+
 
 def test_help_lists_every_command_once_and_whole_with_the_daily_ones_first(terminal):
     shown = terminal.cli("--help").stdout.partition("Every day:")[2]
@@ -71,3 +73,8 @@ def test_why_says_that_a_new_session_has_an_entry_already(terminal):
     terminal.json("remember", "Background work uses arq, not Celery.")
     had, _, added = terminal.cli("why", "does background work use arq?").stdout.partition("Recalled")
     assert "has it already" in had and "not Celery" in had and "nothing more" in added
+
+
+def test_off_says_that_it_covers_subfolders_only_in_a_repository(terminal):
+    assert "subfolder" in terminal.cli("off").stdout
+    assert "subfolder" not in terminal.cli("off", cwd=repo(terminal.home / "other")).stdout

@@ -40,10 +40,11 @@ def test_a_deleted_database_is_made_again_under_a_running_process(state, home):
         assert other.records("any", int, keep=5).all() == {"b": 2}
 
 
-def test_a_damaged_database_starts_afresh_and_the_log_says_so(terminal):
+def test_a_damaged_database_starts_afresh_and_says_so(terminal):
     terminal.json("remember", "A fact")
     (terminal.folder / "local" / "state.sqlite").write_bytes(b"not a database" * 100)
     assert terminal.json("status")["problems"] == []
+    assert "was damaged" in terminal.json("status")["notes"][0]
     assert "was damaged" in (terminal.folder / "logs" / "pi-memory.log").read_text()
 
 

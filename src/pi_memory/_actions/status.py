@@ -117,6 +117,7 @@ def status(services: Services, caller: Caller) -> Status:
     notes = [*store.notes(caller.scopes), *team.trust_offer(services, caller)]
     with _noting_error(problems):
         notes += filter(None, [store.hand_edits.latest(), describe_full_cap(services, caller)])
+    notes += filter(None, [services.state.damage_note()])
     problems += [failure.sentence for failure in failed_jobs]
     if (sync := _sync.state(folder)) and sync.last_error:
         if sync.offline:

@@ -9,6 +9,7 @@ import os
 import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -47,6 +48,7 @@ MIGRATIONS = (
 """Append only. A database's `user_version` is the number of these that it has had."""
 
 _PUT = "INSERT OR REPLACE INTO records (kind, key, value) VALUES (?, ?, ?)"
+_DAMAGE_NOTED_SECONDS = 7 * 86_400
 _BUSY_SECONDS = 10.0
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -158,9 +160,20 @@ class State:
         for path in old_files:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
+    def damage_note(self) -> str:
+        """For a week after the database was found damaged, what was lost with it. Else empty."""
+        with suppress(OSError):
+            if time.time() - self._path.with_suffix(".damaged").stat().st_mtime < _DAMAGE_NOTED_SECONDS:
+                return (
+                    f"{self._path} was damaged, and has started afresh. No entry is lost, but today's helper "
+                    "spend and the list of newly learned entries are, and sessions may be learned from again."
+                )
+        return ""
+
     def _discard(self, error: sqlite3.Error) -> None:
         self.close()
         self._remove_files()
+        files.write(self._path.with_suffix(".damaged"), "", durable=False)
         logger_for(self._folder).warning("%s was damaged (%s), and starts afresh.", self._path, error)
 
     def _remove_files(self) -> None:
