@@ -80,7 +80,7 @@ def off_command(run: Invocation) -> None:
     """Switch memory off here: nothing is given or kept."""
     switch.off(run.services, run.caller)
     said = f"Memory is off for {_project_name(run)}. `pi-memory on` switches it on."
-    if run.caller.project and not run.caller.project.checkout:
+    if (project := run.caller.project) and not (project.checkout and project.checkout.git):
         said += "\nThis folder is no git repository, so each subfolder is a project of its own, and stays on."
     run.show({"off": True}, said)
 

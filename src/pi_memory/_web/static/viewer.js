@@ -80,7 +80,7 @@ async function change(form, body) {
   const text = one("#entry-text", form);
   // Only what was changed is sent: the text is shown masked, and another may have changed the rest.
   if (text) for (const field of all("textarea, select", form)) if (!isChanged(field)) body.delete(field.name);
-  if (form.id === "change-one" && !discardDraft()) return;
+  if (form.matches("#change-one") && !discardDraft()) return;
   const reply = await send(form.getAttribute("action"), { method: "POST", body });
   const { error, version, said, undo } = reply.type.includes("json") ? JSON.parse(reply.text) : { error: reply.text };
   const refusal = one(".refusal", form);
