@@ -35,7 +35,8 @@ def main():
         ids = [str(uuid.uuid4()) for _ in payloads]
         memory.vector_store.insert(vectors[start : start + 1000].tolist(), payloads, ids)
     for line in sys.stdin:
-        found = memory.search(json.loads(line)["query"], filters={"user_id": "bench"}, top_k=3)
+        # The vectors are random, so its own threshold would often leave nothing to return.
+        found = memory.search(json.loads(line)["query"], filters={"user_id": "bench"}, top_k=3, threshold=0)
         assert found["results"]
         print('{"type": "result"}', flush=True)
 
