@@ -36,11 +36,19 @@ class Fitting:
         hits = [hit for hit, _ in self._confirmed(leading)]
         if len(hits) >= count or not any(self._found.values()):
             return hits[:count]
-        shortlist, taken = Shortlist(query, list(self._found), count + len(hits)), {hit.entry for hit in hits}
+        taken = {hit.entry for hit in hits}
 
         def others(*, wildcards: bool) -> list[tuple[Hit, bool]]:
-            for index, found in self._found.items():
-                shortlist.add(index, (number for number, exact in found.items() if exact or wildcards))
+            fitting = {
+                index: numbers
+                for index, found in self._found.items()
+                if (numbers := [number for number, exact in found.items() if exact or wildcards])
+            }
+            if not fitting:
+                return []
+            shortlist = Shortlist(query, list(self._found), count + len(hits))
+            for index, numbers in fitting.items():
+                shortlist.add_nearest(index, numbers, query.known, identity)
             best = self._confirmed(shortlist.best(query.known, identity, in_step=in_step))
             return [(hit, exact) for hit, exact in best if hit.entry not in taken]
 

@@ -116,6 +116,11 @@ class ScopeIndex:
         with self.file.reading() as database:
             return self._loaded_signs(database).nearest(vector, count)
 
+    def by_signs_among(self, vector: Vector, numbers: Collection[int], count: int) -> list[int]:
+        """Like `by_signs`, of these entries only. Those that have no vectors yet are all added."""
+        with self.file.reading() as database:
+            return self._loaded_signs(database).nearest_among(vector, numbers, count)
+
     def load_signs(self) -> None:
         """Do the part of `by_signs` that needs no vector."""
         with self.file.reading() as database:

@@ -1,7 +1,7 @@
 """One prompt's search: gather a short list from each scope's index, and score the entries on it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from pi_memory._embedding.base import Identity, Vector
@@ -60,6 +60,15 @@ class Shortlist:
         for index in self._found:
             if (centre := centre_for(identity, self._metas[index])) is not None:
                 self.add(index, index.by_signs(centred(vector, centre), self._length(index, _BY_SIGNS)))
+
+    def add_nearest(
+        self, index: ScopeIndex, numbers: Collection[int], vector: Vector | None, identity: Identity
+    ) -> None:
+        """Add these entries of one index or, if they are many, those that seem nearest to the prompt."""
+        centre, count = centre_for(identity, self._metas[index]), self._places + _BY_SIGNS
+        if len(numbers) > count and vector is not None and centre is not None:
+            numbers = index.by_signs_among(centred(vector, centre), numbers, count)
+        self.add(index, numbers)
 
     def add_asked_for(self, entries: Sequence[Entry]) -> None:
         """Add entries that pass whatever their words."""

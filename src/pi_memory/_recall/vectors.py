@@ -6,7 +6,7 @@ one bit a number of their mean, which is 48 bytes an entry for the local model.
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -124,6 +124,15 @@ class Signs:
         numbers = np.flatnonzero(distances <= min(int(limit), _FAR - 1))
         if len(numbers) > 2 * wider:  # many are tied
             numbers = numbers[np.argpartition(distances[numbers], wider)[:wider]]
+        return self._weigh(vector, numbers, count)
+
+    def nearest_among(self, vector: Vector, numbers: Collection[int], count: int) -> list[int]:
+        """Like `nearest`, of these entries only. Those that have no vectors yet are all added."""
+        without = {n for n in numbers if n >= len(self._absent) or self._absent[n]}
+        others = np.array([number for number in numbers if number not in without], np.intp)
+        return [*self._weigh(vector, others, count), *without]
+
+    def _weigh(self, vector: Vector, numbers: NDArray[np.intp], count: int) -> list[int]:
         if len(numbers) > count:
             bits = np.unpackbits(self._columns[:, numbers].T.copy().view(np.uint8), axis=1, count=len(vector))
             numbers = numbers[np.argpartition(np.vecdot(bits.astype(np.float32), vector), -count)[-count:]]
