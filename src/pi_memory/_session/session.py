@@ -128,8 +128,9 @@ class Session:
 
         with self.services.store.cached_reads():
             corrections = self._check_context(context)
-            ranking = self._recall(query, search_by)
+            earlier_work = self._work_in_hand(query)
             choice, card = self._follow_topic(query, context, deadline)
+            ranking = self._recall(query, earlier_work, search_by)
             if rewrite:
                 ranking = self._recall_by_rewrite(rewrite, query, ranking, search_by)
             recalled, left_out = select_for_message(ranking.hits, corrections.in_context)
@@ -236,16 +237,11 @@ class Session:
         self.notices += recall_problems(self.services, self.caller)
         return find_corrections(self.services, self.caller, context)
 
-    @timed("recall")
-    def _recall(self, query: "Query", deadline: float) -> "Ranking":
+    def _work_in_hand(self, query: "Query") -> str:
         """A prompt as terse as "why is it slow?" is read together with the words of the session's topic."""
-        caller, topic_words = self.caller, ""
-        if query.terse:
-            with self._going_on_without_topics():
-                topic_words = self.services.topics.context(caller.session)
-        return self.services.index.rank(
-            query, caller.scopes, caller.settings, deadline=deadline, context=topic_words
-        )
+        with self._going_on_without_topics():
+            return self.services.topics.context(self.caller.session) if query.terse else ""
+        return ""
 
     @timed("topic")
     def _follow_topic(
@@ -267,6 +263,12 @@ class Session:
                 topics.log_injected(session, choice.topic)
             return choice, card
         return Choice(None, "none"), None
+
+    @timed("recall")
+    def _recall(self, query: "Query", earlier_work: str, deadline: float) -> "Ranking":
+        """The best entries. This step comes late, since it has to wait for the prompt's vector."""
+        scopes, settings = self.caller.scopes, self.caller.settings
+        return self.services.index.rank(query, scopes, settings, deadline=deadline, context=earlier_work)
 
     @timed("intent")
     def _recall_by_rewrite(

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -78,6 +78,13 @@ class RequestHandler:
 
     def _answer(self, frame: Frame, arrived: float) -> Frame:
         request = frames.request_from(frame)
+        is_in_a_turn = request.type in ("preflight", "failure") or (
+            request.type == "tool" and not request.name
+        )
+        with self._services.jobs.after_this() if is_in_a_turn else nullcontext():
+            return self._reply_to(request, arrived)
+
+    def _reply_to(self, request: Request, arrived: float) -> Frame:
         if request.type == "ping":
             self._clock.note_activity()
             return {"type": "pong", "version": __version__}

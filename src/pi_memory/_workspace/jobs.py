@@ -4,6 +4,7 @@ A job is named by what it does, in words that a user can read: "Learning from a 
 is logged with a traceback, stays in `status` until the job succeeds, and is told to one session.
 """
 
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from pi_memory._workspace.state import State, digest
 _FAILURES_KEPT = 200
 _FORGET_AFTER_SECONDS = 14 * 86_400
 """A job that has not failed again for this long is no longer being tried."""
+_GIVE_WAY_SECONDS = 0.05
 _CONCURRENT_JOBS = 8
 
 
@@ -61,6 +63,19 @@ class Jobs:
         self._failures = state.records("failures", JobFailure, keep=_FAILURES_KEPT)
         self._in_order = ThreadPoolExecutor(1, "jobs-in-order")
         self._concurrent = ThreadPoolExecutor(_CONCURRENT_JOBS, "jobs-concurrent")
+        self._turns_waiting, self._turn_answered = 0, threading.Condition()
+
+    @contextmanager
+    def after_this(self) -> Iterator[None]:
+        """Queued jobs wait a moment for this block, which a user waits for. They would take its CPU."""
+        with self._turn_answered:
+            self._turns_waiting += 1
+        try:
+            yield
+        finally:
+            with self._turn_answered:
+                self._turns_waiting -= 1
+                self._turn_answered.notify_all()
 
     @contextmanager
     def attempt(self, job: str, subject: str = "") -> Iterator[None]:
@@ -74,8 +89,15 @@ class Jobs:
 
     def run_in_order(self, job: str, work: Callable[[], object], subject: str = "") -> Future[object]:
         """Queue quick work behind the work that was queued before it. After `close` it is dropped."""
+        latest_start = time.monotonic() + _GIVE_WAY_SECONDS
+
+        def run() -> object:
+            with self._turn_answered:
+                self._turn_answered.wait_for(lambda: not self._turns_waiting, latest_start - time.monotonic())
+            return self.attempt(job, subject)(work)()
+
         with suppress(RuntimeError):
-            return self._in_order.submit(self.attempt(job, subject)(work))
+            return self._in_order.submit(run)
         dropped = Future[object]()
         dropped.set_result(None)
         return dropped
