@@ -86,6 +86,16 @@ class ScopeOnDisk(ScopeFiles):
             self._keep_all_until = time.monotonic() + _KEPT_SECONDS
             return self.files
 
+    def parse_in_batches(self) -> None:
+        """Prepare for `every_file`, and let go of the lock between batches, so that no turn waits for all."""
+        with self.lock:
+            names = sorted(self.unparsed)
+        for start in range(0, len(names), _BATCH_FILES):
+            with self.lock:
+                self._keep_all_until = time.monotonic() + _KEPT_SECONDS
+                self._need(names[start : start + _BATCH_FILES])
+            time.sleep(0.001)  # a lock is not fair: without a pause, this thread would take it again
+
     def entries_in(self, names: Collection[str]) -> list[Entry]:
         """The entries of these files, for a reader who will not ask again."""
         with self.lock:

@@ -279,7 +279,9 @@ class Store:
 
     def files(self, scope: str) -> Mapping[str, tuple[Entry, ...]]:
         """A scope's entries by file, as on disk now. This parses every file, so no turn should call it."""
-        on_disk, withheld = self._read(scope, ScopeOnDisk.every_file), self._withheld_in(scope).ids
+        with self.cached_reads():
+            self._read(scope, lambda scope_files: scope_files).parse_in_batches()
+            on_disk, withheld = self._read(scope, ScopeOnDisk.every_file), self._withheld_in(scope).ids
         if not withheld:
             return on_disk
         return {name: tuple(e for e in entries if e.id not in withheld) for name, entries in on_disk.items()}
