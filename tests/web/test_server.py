@@ -3,7 +3,7 @@
 import json
 import socket
 import sys
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
@@ -122,3 +122,17 @@ def test_a_topic_is_drawn_below_its_parent_and_a_loop_is_drawn_once():
     assert [node.topic.id for node in drawing.nodes] == ["root", "child", "a", "b", "self"]
     assert drawing.nodes[1].x > drawing.nodes[0].x
     assert (len(drawing.descents), len(drawing.links)) == (2, 1)
+
+
+def test_a_search_reaches_entries_far_behind_the_newest(terminal, viewers):
+    terminal.set(embedder="hash")
+    oldest = terminal.json("remember", "The kiln is fired on Mondays, 设备清单 too", "--global")
+    for part in range(6):
+        lines = (f"- Crate {part}.{n} <!-- id:{part}{n:011} ts:2099-01-01T00:00:00 -->" for n in range(900))
+        (terminal.folder / f"auto-2099-01-01-{part}.md").write_text("## Findings\n" + "\n".join(lines))
+    terminal.json("reindex")
+    address = viewers.start()
+    for query in ("KILN monda", "清单", "is on", oldest["id"]):
+        page = ask(address, "entries?" + urlencode({"q": query})).text
+        assert f"open={oldest['id']}" in page and "near in meaning" not in page, query
+    assert "No entry matches" in ask(address, "entries?q=walrus").text

@@ -19,6 +19,8 @@ from pi_memory._workspace.project import Project
 from pi_memory._workspace.project_file import with_linked
 
 PAGE_SIZE = 50
+_READ_BY_LETTER = 5000
+"""A search reads so many of the newest entries, and asks the index which older ones are worth reading."""
 
 
 class Selection(NamedTuple):
@@ -47,10 +49,9 @@ def page(services: Services, selection: Selection, number: int = 1) -> EntryPage
         raise PiMemoryError(f"A search is at most {MAX_QUERY_CHARS:,} characters. Give a few words.")
     look_for_hand_edits(services, selection.scopes)
     words = selection.query.casefold().split()
-    runs = [run for scope in selection.scopes for run in _runs(services, scope, selection)]
     wanted = (
         entry
-        for entry in heapq.merge(*runs, key=_time_of, reverse=True)
+        for entry in _worth_reading(services, selection)
         if entry.section in selection.sections and entry.id not in selection.leave_out
         if all(word in entry.full_text.casefold() for word in words) or words == [entry.id]
     )
@@ -93,6 +94,24 @@ def _folders_seen(services: Services, caller: Caller, project_id: str) -> Iterat
     for path, visit in reversed(list(services.projects.visits.all().items())):
         if project_id in (visit.id, visit.own_id):
             yield Path(path)
+
+
+def _worth_reading(services: Services, selection: Selection) -> Iterator[Entry]:
+    """Entries, newest first, among which are those that are selected."""
+    runs = [run for scope in selection.scopes for run in _runs(services, scope, selection)]
+    newest, read = heapq.merge(*runs, key=_time_of, reverse=True), set[str]()
+    if selection.query and not selection.done:
+        for entry in islice(newest, _READ_BY_LETTER):
+            read.add(entry.id)
+            yield entry
+    if len(read) == _READ_BY_LETTER:
+        older = services.index.with_words(selection.query, selection.scopes, _READ_BY_LETTER)
+        if older is not None:
+            by_id = services.store.lookup([selection.query.casefold()], selection.scopes)
+            unread = {e.id: e for e in (*older, *by_id.values()) if e.id not in read and not e.done}
+            yield from sorted(unread.values(), key=_time_of, reverse=True)
+            return
+    yield from newest
 
 
 def _runs(services: Services, scope: str, selection: Selection) -> list[Iterator[Entry]]:

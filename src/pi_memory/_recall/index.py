@@ -21,6 +21,7 @@ from pi_memory._recall.ranking import MISSES, Contender, Hit, Limits, Ranking, c
 from pi_memory._recall.scope_index import ScopeIndex
 from pi_memory._recall.scopes import ScopeIndexes, Stats, stored_stats
 from pi_memory._recall.shortlist import Shortlist
+from pi_memory._recall.tokens import tokens
 from pi_memory._recall.triggers import Action
 from pi_memory._recall.vectors import unit
 from pi_memory._safety.secrets import mask
@@ -152,6 +153,22 @@ class Index:
                 leading = self._best(shortlist, query.known, in_step)[:LEADING]
                 self._remember(self._leading, key, leading)
             return Fitting(action, indexes, is_new).best(query, leading, count, identity, in_step=in_step)
+
+    @again_if_replaced
+    def with_words(self, text: str, scopes: Sequence[str], most: int) -> list[Entry] | None:
+        """The open entries in which, or in whose cues, words begin with each word of `text`.
+
+        None if the index cannot tell: it is behind, it leaves such words out, or a scope has over `most`.
+        """
+        indexes, terms = self._indexes.of(scopes), set(tokens(text))
+        if not (terms and self._follow(indexes, time.monotonic() + _NEIGHBOUR_SECONDS)):
+            return None
+        found = {index: index.with_every_prefix(terms, most + 1) for index in indexes}
+        if any(len(numbers) > most for numbers in found.values()):
+            return None
+        return [
+            each.entry for index in indexes for each in index.entries(found[index], in_step=True).values()
+        ]
 
     @again_if_replaced
     def neighbours(self, entry: Entry, scopes: Sequence[str], limit: int) -> Neighbours:

@@ -101,6 +101,13 @@ class ScopeIndex:
             rows = database.execute(query, (" AND ".join(f'"{term}"' for term in terms), count))
             return [(number, decode_entry(stored)) for number, stored in rows]
 
+    def with_every_prefix(self, terms: Collection[str], count: int) -> list[int]:
+        """Up to `count` entries that have, for each of these terms, one that begins with it."""
+        wanted = " AND ".join(f'"{term}"*' for term in terms)
+        with self.file.reading() as database:
+            rows = database.execute("SELECT rowid FROM words WHERE words MATCH ? LIMIT ?", (wanted, count))
+            return [number for (number,) in rows]
+
     def by_anchors(self, anchors: Iterable[str], count: int) -> list[tuple[int, str, str]]:
         """The `count` newest triggers or named paths under each anchor, after their entry's number and id."""
         query = (
