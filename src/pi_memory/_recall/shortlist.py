@@ -113,7 +113,8 @@ class Shortlist:
                     cue=cues[place] if isinstance(place, int) and place < len(cues) else "",
                     words=self._query.spell(telling)[:_WORDS_NAMED],
                 )
-                text_vector = meaning.first_chunk if meaning else None
+                # A copy, since a contender is kept for later, and a view would keep the whole list's vectors.
+                text_vector = meaning.first_chunk.copy() if meaning else None
                 contenders.append(Contender(hit, words.terms, text_vector, indexed.cues.triggers))
         return contenders
 
