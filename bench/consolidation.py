@@ -11,44 +11,17 @@ import json
 import re
 import resource
 import sys
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+from file_helper import ChatServer
 from product import THIS_CHECKOUT, BenchmarkError, scratch_product
 from stores import corpus
 
-NO_LIMIT = 10**9
 
-
-class ScriptedHelper(BaseHTTPRequestHandler):
-    """An OpenAI-compatible helper that counts the groups it is shown, and replaces one entry in each call."""
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        prompt = request["messages"][-1]["content"]
-        self.server.groups += prompt.count("<group>")
-        old, by = re.findall(r'<entry id="(\w+)"', prompt)[:2]
-        message = {"content": json.dumps([{"op": "replace", "old": old, "by": by}])}
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def helper_server():
-    """Yield a running server, and the settings that make it the helper."""
-    with HTTPServer(("127.0.0.1", 0), ScriptedHelper) as server:
-        server.groups = 0
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        settings = {"helper_model": "", "helper_daily_calls": NO_LIMIT, "helper_daily_tokens": NO_LIMIT}
-        url = f"http://127.0.0.1:{server.server_port}"
-        yield server, settings | {"openai_compat_model": "scripted", "openai_compat_base_url": url}
-        server.shutdown()
+def replace_one(messages):
+    """The scripted helper's answer: the second entry that it is shown replaces the first."""
+    old, by = re.findall(r'<entry id="(\w+)"', messages[-1]["content"])[:2]
+    return json.dumps([{"op": "replace", "old": old, "by": by}])
 
 
 def store_as_learned(product, texts):
@@ -75,13 +48,15 @@ def main():
     print(f"{'entries':>10}{'groups':>10}{'CPU s':>10}{'ms an entry':>14}")
     for size in options.sizes:
         with (
-            helper_server() as (server, settings),
-            scratch_product(options.source, embedder=options.embedder, **settings) as product,
+            ChatServer(replace_one) as helper,
+            scratch_product(options.source, embedder=options.embedder) as product,
         ):
+            product.env |= helper.settings
             store_as_learned(product, corpus(size))
             product.cli("reindex")
             seconds = cpu_seconds(product, "consolidate", "--force")
-            print(f"{size:10,}{server.groups:10,}{seconds:10.1f}{seconds / size * 1000:14.2f}", flush=True)
+            groups = sum(messages[-1]["content"].count("<group>") for messages, _ in helper.exchanges)
+            print(f"{size:10,}{groups:10,}{seconds:10.1f}{seconds / size * 1000:14.2f}", flush=True)
 
 
 if __name__ == "__main__":

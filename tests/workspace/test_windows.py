@@ -10,8 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pi_memory._hosts import one_shot
-from pi_memory._workspace import windows
+from pi_memory._workspace import processes, windows
 
 
 @pytest.mark.parametrize(("refusals", "saved"), [(3, True), (1000, False)])
@@ -41,9 +40,9 @@ def test_a_time_out_has_taskkill_end_the_whole_tree(home, monkeypatch):
     taskkill.write_text(f'#!/bin/sh\necho "$@" >"{home}/called"\n')
     taskkill.chmod(0o755)
     monkeypatch.setenv("SYSTEMROOT", str(home))
-    monkeypatch.setattr(one_shot, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(processes, "sys", SimpleNamespace(platform="win32"))
     with subprocess.Popen([sys.executable, "-c", ""]) as child:
-        one_shot._kill_with_children(child)
+        processes._kill_with_children(child.pid)
     assert (home / "called").read_text() == f"/F /T /PID {child.pid}\n"
 
 

@@ -2,16 +2,14 @@
 
 import os
 import shutil
-import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from pi_memory._errors import HelperError
-from pi_memory._workspace import windows
+from pi_memory._workspace.processes import run_to_end
 
 
 def find_program(name: str, environment: Mapping[str, str]) -> str | None:
@@ -38,21 +36,8 @@ def run(
         )
     except (OSError, ValueError) as error:
         raise HelperError(f"{Path(command[0]).name} did not start: {error}") from None
-    with child:
-        try:
-            output, errors = child.communicate(stdin, timeout_ms / 1000)
-        except subprocess.TimeoutExpired:
-            raise TimeoutError from None  # its message would hold the command line
-        finally:
-            if child.returncode is None:
-                _kill_with_children(child)
+    try:
+        output, errors = run_to_end(child, stdin, timeout_ms / 1000)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None  # its message would hold the command line
     return subprocess.CompletedProcess(command, child.returncode, output, errors)
-
-
-def _kill_with_children(child: subprocess.Popen[bytes]) -> None:
-    """End the whole process group, since the program may be a wrapper script."""
-    with suppress(OSError):
-        if sys.platform == "win32":
-            windows.kill_process_tree(child.pid)
-        else:
-            os.killpg(child.pid, signal.SIGKILL)

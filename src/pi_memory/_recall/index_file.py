@@ -111,12 +111,6 @@ def count_pending(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT total(chunks) FROM pending").fetchone()[0])
 
 
-def delete_database(path: Path) -> None:
-    """Delete a SQLite file with its logs, the file first, so that nobody opens it without them."""
-    for suffix in ("", "-wal", "-shm", "-journal"):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
-
-
 class _Connections(NamedTuple):
     """Readers have their own, so that a turn does not wait for a write. In memory the two are one."""
 
@@ -175,7 +169,7 @@ class IndexFile:
             database = connections.writer
             if connections.retry_at is not None:
                 if self.path.is_file():
-                    delete_database(self.path)
+                    files.delete_database(self.path)
             elif read_meta(database).has_deleted:
                 with self.writing():
                     # FTS5 only marks a term as deleted, and a page that was split may keep a copy of a row.
@@ -243,11 +237,13 @@ class IndexFile:
     def _connect(self) -> _Connections:
         with self._folder.lock("index"):
             if (existed := self.path.exists()) and not self._is_ours():
-                delete_database(self.path)
+                files.delete_database(self.path)
                 logger_for(self._folder).info("index rebuilt: %s", self.path.name)
                 existed = False
             if not existed:
-                delete_database(self.path)  # a log left by a deleted file would be replayed into the new one
+                files.delete_database(
+                    self.path
+                )  # a log left by a deleted file would be replayed into the new one
                 files.make_folder(self.path.parent)
                 self.path.touch(0o600)
                 with closing(_connect(self.path)) as database:
@@ -277,7 +273,7 @@ class IndexFile:
                 is_same_file = failed.inode == self._inode()  # else another process has rebuilt it already
                 self.close()
                 if failed.inode and is_same_file:
-                    delete_database(self.path)
+                    files.delete_database(self.path)
                     logger_for(self._folder).info("index rebuilt: %s (%s)", self.path.name, describe(error))
             self.close()
 

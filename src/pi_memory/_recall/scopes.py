@@ -13,9 +13,10 @@ from typing import NamedTuple
 from pi_memory._embedding.base import Identity
 from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError, describe
-from pi_memory._recall.index_file import FORMAT, again_if_replaced, delete_database, stored_state
+from pi_memory._recall.index_file import FORMAT, again_if_replaced, stored_state
 from pi_memory._recall.scope_index import ScopeIndex
 from pi_memory._safety.secrets import POLICY_VERSION
+from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.jobs import Jobs
 from pi_memory._workspace.settings import Settings
@@ -75,7 +76,7 @@ class ScopeIndexes:
     def remove_first_release_file(self) -> None:
         """Delete the one file of vectors that version 1.0 kept. If that fails, a purge says so."""
         with suppress(OSError):
-            delete_database(self._store.folder.root / _FIRST_RELEASE_FILE)
+            files.delete_database(self._store.folder.root / _FIRST_RELEASE_FILE)
 
     def erase_unused(self) -> None:
         """Leave nothing on disk of the entries that are gone: not in these indexes, nor in any other."""
@@ -88,7 +89,7 @@ class ScopeIndexes:
                 self._all[scope].close()
         try:
             with folder.lock("index"):
-                delete_database(folder.root / _FIRST_RELEASE_FILE)
+                files.delete_database(folder.root / _FIRST_RELEASE_FILE)
                 for place in set(folder.index.glob("*")) - {self._place}:
                     shutil.rmtree(place) if place.is_dir() else place.unlink()
                 for path in self._place.glob("*.sqlite*"):

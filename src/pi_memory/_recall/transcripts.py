@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.phrases import Clause, terms_of
+from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
 from pi_memory._workspace.state import digest
 
@@ -105,7 +106,7 @@ def open_index(folder: Folder) -> Iterator["TranscriptIndex"]:
     try:
         with folder.lock("transcripts-open"):
             if not path.exists():
-                _remove(path)  # a log left by a deleted index would be replayed into the new one
+                files.delete_database(path)  # a log left by a deleted index would be replayed into this one
                 path.touch(0o600)
             database = sqlite3.connect(path, _BUSY_SECONDS)
             if not database.execute("PRAGMA user_version").fetchone()[0]:
@@ -116,7 +117,7 @@ def open_index(folder: Folder) -> Iterator["TranscriptIndex"]:
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGED:
             raise PiMemoryError(f"{path} cannot be used ({error}). Try again, or delete it.") from error
-        _remove(path)
+        files.delete_database(path)
         raise IndexDamaged(f"{path} was damaged ({error}), and will be built again.") from error
 
 
@@ -358,8 +359,3 @@ def _scope_term(scope: str) -> str:
 def _expression(clauses: Iterable[Clause]) -> str:
     """The clauses in FTS5's syntax. A phrase holds only letters and digits, so quoting it is enough."""
     return " AND ".join("(" + " OR ".join(f'"{phrase}"' for phrase in clause) + ")" for clause in clauses)
-
-
-def _remove(path: Path) -> None:
-    for suffix in ("", "-wal", "-shm"):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)

@@ -6,9 +6,7 @@ Only plumbing commands run, so git itself never reads or writes a memory file.
 import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Container, Mapping
 from contextlib import suppress
@@ -23,6 +21,7 @@ from pi_memory._sync import setup, tree
 from pi_memory._sync.tree import Tree
 from pi_memory._workspace import files
 from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.processes import run_to_end
 
 ANSWER_SECONDS = 30.0
 TRANSFER_SECONDS = 300.0
@@ -208,17 +207,12 @@ class SyncRepo:
             )
         except FileNotFoundError:
             raise PiMemoryError("Not synced: git is not on the PATH. Install git and sync again.") from None
-        with process:
-            try:
-                out, errors = process.communicate(feed, seconds)
-            except subprocess.TimeoutExpired:
-                raise (Unreachable if remote else PiMemoryError)(
-                    f"Not synced: `git {arguments[0]}` took over {seconds:g} s. "
-                    "Check the network and sync again."
-                ) from None
-            finally:
-                if process.returncode is None:
-                    _kill(process)
+        try:
+            out, errors = run_to_end(process, feed, seconds)
+        except subprocess.TimeoutExpired:
+            raise (Unreachable if remote else PiMemoryError)(
+                f"Not synced: `git {arguments[0]}` took over {seconds:g} s. Check the network and sync again."
+            ) from None
         if process.returncode:
             said = errors.decode(errors="replace")
             is_unplugged = os.path.isabs(self._url) and not os.path.exists(self._url)
@@ -246,12 +240,3 @@ def _git_folder(folder: Folder) -> Path:
     own, aside = folder.root / ".git", setup.state_folder(folder) / "git"
     taken = any(os.path.lexists(path / ".git") for path in (folder.root, *folder.root.resolve().parents))
     return own if (own / _OWNER_FILE).exists() or not (taken or aside.exists()) else aside
-
-
-def _kill(process: "subprocess.Popen[bytes]") -> None:
-    """End git and what it started, such as ssh."""
-    with suppress(ProcessLookupError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)

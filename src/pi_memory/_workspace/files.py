@@ -139,6 +139,12 @@ def write_state(path: Path, value: object, *, durable: bool = False) -> None:
     write(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n", durable=durable)
 
 
+def delete_database(path: Path) -> None:
+    """Delete a SQLite file with its logs, the file first, so that nobody opens it without them."""
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 

@@ -141,7 +141,7 @@ class State:
     def _prepare(self) -> None:
         """Create the database or bring it up to date, and move the first release's state files into it."""
         if not self._path.exists():
-            self._remove_files()  # a log left by a deleted database would be replayed into the new one
+            files.delete_database(self._path)  # a log left by a deleted file would be replayed into this one
             self._path.touch(0o600)
         old_files = [path for name in _OLD_FILES if (path := self._folder.local / name).exists()]
         with closing(self._connect()) as database:
@@ -172,14 +172,9 @@ class State:
 
     def _discard(self, error: sqlite3.Error) -> None:
         self.close()
-        self._remove_files()
+        files.delete_database(self._path)
         files.write(self._path.with_suffix(".damaged"), "", durable=False)
         logger_for(self._folder).warning("%s was damaged (%s), and starts afresh.", self._path, error)
-
-    def _remove_files(self) -> None:
-        for suffix in ("", "-wal", "-shm"):
-            with suppress(FileNotFoundError):
-                os.unlink(f"{self._path}{suffix}")
 
 
 class Records(Generic[T]):
