@@ -33,7 +33,7 @@ def write_from_files(product, project_folders, folder):
 
 
 class _AnswerFiles:
-    """Answers each request from its file without waiting, and notes the files that are missing or outdated."""
+    """Answers each request from its file without waiting, and notes those that are missing or outdated."""
 
     def __init__(self, folder):
         self.missing, self.outdated = [], []

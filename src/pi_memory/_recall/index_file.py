@@ -241,9 +241,7 @@ class IndexFile:
                 logger_for(self._folder).info("index rebuilt: %s", self.path.name)
                 existed = False
             if not existed:
-                files.delete_database(
-                    self.path
-                )  # a log left by a deleted file would be replayed into the new one
+                files.delete_database(self.path)  # a deleted file's log would be replayed into this one
                 files.make_folder(self.path.parent)
                 self.path.touch(0o600)
                 with closing(_connect(self.path)) as database:

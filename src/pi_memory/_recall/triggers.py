@@ -20,6 +20,11 @@ _CODE_SPAN = re.compile(r"`([^`\n]+)`")
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9:_-]*")
 _TAKES_A_NAME = ("run", "exec", "compose")
 """After one of these, as in `npm run build`, it is the third word that says what the command does."""
+_HAS_NO_SUBCOMMANDS = re.compile(
+    r"pytest|mypy|pyright|pylint|flake8|black|isort|eslint|prettier|stylelint|tsc|jest|mocha|rspec|rubocop"
+    r"|phpunit|shellcheck|gofmt"
+)
+"""The word after one of these, as in `pytest tests`, is a folder that only looks like a subcommand."""
 _SAYS_LITTLE_ALONE = re.compile(r"python[\d.]*|node|ruby|php|java|go|git|make|just")
 _EVERYDAY = frozenset(
     "awk bash cat cd cp cut date diff do done echo else env export false fi file find for grep head if kill "  # noqa: SIM905
@@ -109,7 +114,7 @@ def names_command(text: str, command: Words) -> bool:
         return False
     if re.search(rf"(?<![a-z0-9_.-]){re.escape(' '.join(name))}(?![a-z0-9_/-]|[.:][a-z0-9])", lowered):
         return True
-    # `pytest -n0` names `pytest tests` too, though "tests" looks like a subcommand.
+    # `ava --serial` names `ava tests` too, though "tests" looks like a subcommand.
     spans = (span.split() for span in _CODE_SPAN.findall(lowered))
     return any(words[:1] == [name[0]] and _only_options(words[1:]) for words in spans)
 
@@ -122,6 +127,8 @@ def command_name(command: Words) -> Words:
     """The words that say what a command does, without options and arguments. Empty for `ls` and its like."""
     if command[0] in _EVERYDAY:
         return ()
+    if _HAS_NO_SUBCOMMANDS.fullmatch(command[0]):
+        return command[:1]
     command = without_leading_options(command)
     length = 3 if command[1:] and command[1] in _TAKES_A_NAME else 2
     name = command[:length] if _SUBCOMMAND.fullmatch(command[:length][-1]) else command[:1]
