@@ -5,6 +5,9 @@ import shutil
 import pytest
 
 from pi_memory import Memory
+from pi_memory._workspace import files
+from pi_memory._workspace.folder import Folder
+from pi_memory._workspace.project import Projects
 from pi_memory._workspace.settings import load
 
 from support import ROOT
@@ -112,3 +115,20 @@ def test_the_example_file_holds_the_defaults(home):
     (home / "all.env").write_text(example.replace("# PI_MEMORY_", "PI_MEMORY_"))
     loaded = load({"PI_MEMORY_ENV_FILE": str(home / "all.env")}, None)
     assert vars(loaded) | {"env_file": ""} == vars(load({}, None))
+
+
+def test_a_first_visit_that_is_recorded_meanwhile_makes_no_second_project(terminal, monkeypatch):
+    folder, cwd = Folder(terminal.folder), terminal.new_project()
+    elsewhere = Projects(folder)
+    first, read = elsewhere.find(cwd), files.Watched.get
+
+    def read_and_be_overtaken(file):
+        content = read(file)
+        if file.path.name == "projects.json":
+            monkeypatch.setattr(files.Watched, "get", read)
+            elsewhere.register(first)
+        return content
+
+    monkeypatch.setattr(files.Watched, "get", read_and_be_overtaken)
+    found = Projects(folder).find(cwd)
+    assert (found.ids, found.left_behind) == (first.ids, ())

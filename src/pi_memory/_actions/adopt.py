@@ -101,7 +101,7 @@ def _lookalikes(services: Services, project: Project) -> list[str]:
     """Projects with no remote and no checkout on this machine, which have this one's name or history."""
     if project.remote or not project.checkout:
         return []
-    not_offered = {*project.ids, *services.projects.visits.ids_in_use()}
+    not_offered = {*project.ids, *services.projects.visits.read().ids_in_use()}
     others = {i: f for i, f in services.projects.known().items() if not f.remotes and i not in not_offered}
     shared = project.checkout.commits_among([file.commit for file in others.values()])
     return [id_ for id_, file in others.items() if file.name == project.name or file.commit in shared]

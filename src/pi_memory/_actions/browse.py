@@ -91,7 +91,7 @@ def _folders_seen(services: Services, caller: Caller, project_id: str) -> Iterat
     """The working folders that may be a project's: the caller's own, then those visited last."""
     if caller.project and project_id in caller.project.ids:
         yield caller.project.root
-    for path, visit in reversed(list(services.projects.visits.all().items())):
+    for path, visit in reversed(list(services.projects.visits.read().by_path.items())):
         if project_id in (visit.id, visit.own_id):
             yield Path(path)
 

@@ -21,7 +21,7 @@ from pi_memory._workspace.folder import GLOBAL, Folder
 from pi_memory._workspace.project_file import NO_FILE, KnownProjects, ProjectFile, with_linked
 from pi_memory._workspace.remote import Remote, Remotes
 from pi_memory._workspace.trust import Trust
-from pi_memory._workspace.visits import Visit, Visits
+from pi_memory._workspace.visits import Visit, Visits, VisitsFile
 
 
 class Project(msgspec.Struct, frozen=True):
@@ -64,7 +64,7 @@ class Projects:
         self._folder = folder
         self._project_files: dict[str, files.Watched[ProjectFile]] = {}
         self._remotes = Remotes()
-        self.visits = Visits(folder)
+        self.visits = VisitsFile(folder)
         self.trust = Trust(folder)
 
     def known(self) -> dict[str, ProjectFile]:
@@ -84,10 +84,11 @@ class Projects:
         """The project of a working folder; None for the home folder. It writes nothing and starts nothing."""
         if not (checkout := checkout_at(cwd)):
             return None
-        known = self.known()
-        if not checkout.git and (gone := self._project_that_was_at(checkout.root, known)):
+        # Each is read once: a visit recorded meanwhile would make this checkout's own id look taken.
+        known, visits = self.known(), self.visits.read()
+        if not checkout.git and (gone := _project_that_was_at(checkout.root, known, visits)):
             return gone
-        remote, last = self._remotes.of(checkout), self.visits.to(checkout)
+        remote, last = self._remotes.of(checkout), visits.to(checkout)
         name = (re.split(r"[/\\]", remote.resolved)[-1] if remote else "") or checkout.main.name
 
         # Its own folders: the one that it had, those of its remote, or else a new one.
@@ -95,14 +96,14 @@ class Projects:
         if remote:
             own += _folders_of_remote(name, remote, known)
         if not own:
-            own = [_project_id(name, remote.resolved) if remote else self._new_id(name, checkout, known)]
+            own = [_project_id(name, remote.resolved) if remote else _new_id(name, checkout, known, visits)]
         ids = with_linked(own, known)
 
         # What it may have been before. That is kept after adoption, so that an undo offers it again.
-        origins = (last.own_id,) if last else self._possible_origins(checkout, remote, known)
+        origins = (last.own_id,) if last else _possible_origins(checkout, remote, known, visits)
         just_left = tuple(id_ for id_ in origins if id_ not in own)
         earlier = (*last.left_behind, *just_left) if last else origins
-        left_behind = dict.fromkeys([*earlier, *self._namesakes_from_elsewhere(name, ids, known)])
+        left_behind = dict.fromkeys([*earlier, *_namesakes_from_elsewhere(name, ids, known, visits)])
 
         own_id = ids[0] if ids[0] in own else own[0]
         declined = last.declined if last else ()
@@ -128,7 +129,8 @@ class Projects:
         checkout = project.checkout
         visit = _visit_to(project, checkout) if checkout else None
         paths = (checkout.root, checkout.main) if checkout else ()
-        if not self._outdated_files(project) and all(self.visits.at(path) == visit for path in paths):
+        visits = self.visits.read()
+        if not self._outdated_files(project) and all(visits.at(path) == visit for path in paths):
             return
         with self._folder.lock():
             for id_, file in self._outdated_files(project).items():
@@ -137,7 +139,7 @@ class Projects:
                 files.write(self._folder.off_marker(project.id), "")
             if checkout and visit:
                 # A caller's project may be older than the user's last `adopt --decline`.
-                last = self.visits.to(checkout)
+                last = self.visits.read().to(checkout)
                 declined = tuple(sorted({*visit.declined, *(last.declined if last else ())}))
                 self.visits.record(checkout, msgspec.structs.replace(visit, declined=declined))
 
@@ -158,49 +160,51 @@ class Projects:
                 outdated[id_] = new
         return outdated
 
-    def _project_that_was_at(self, path: Path, known: KnownProjects) -> Project | None:
-        """For a folder that has gone, such as that of a queued session: the project last seen there."""
-        if os.path.exists(path):
-            return None
-        for place in (path, *path.parents):
-            if (visit := self.visits.at(place)) and (place == path or visit.created):
-                return Project(with_linked([visit.own_id], known), place.name, place)
-        return None
-
-    def _new_id(self, name: str, checkout: Checkout, known: KnownProjects) -> str:
-        """The id of a project with no remote: by its path, unless an earlier project there has taken that."""
-        taken = {id_ for id_, file in known.items() if file.remotes}
-        taken |= {visit.own_id for visit in self.visits.all().values()}
-        path, created = checkout.main, checkout.created
-        numbered = (f"{path} {created} {number}" for number in itertools.count(2))
-        ids = (
-            _project_id(name, text) for text in itertools.chain([str(path), f"{path} {created}"], numbered)
-        )
-        return next(id_ for id_ in ids if id_ not in taken)
-
-    def _possible_origins(
-        self, checkout: Checkout, remote: Remote | None, known: KnownProjects
-    ) -> tuple[str, ...]:
-        """For a checkout that is new here: what it may be after a move between disks, or a restore."""
-        origins = [
-            visit.own_id
-            for visit in self.visits.all().values()
-            if checkout.git and visit.created == checkout.created and not os.path.exists(visit.config)
-        ]
-        if not remote and (replaced := self.visits.at(checkout.main)):
-            origins += [] if known.get(replaced.own_id, NO_FILE).remotes else [replaced.own_id]
-        return tuple(origins)
-
-    def _namesakes_from_elsewhere(self, name: str, ids: tuple[str, ...], known: KnownProjects) -> list[str]:
-        """Projects of this name with no remote that came by sync or import. Their paths mean nothing here."""
-        namesakes = [
-            i for i, file in known.items() if file.name == name and not file.remotes and i not in ids
-        ]
-        visited = {visit.own_id for visit in self.visits.all().values()} if namesakes else ()
-        return [id_ for id_ in namesakes if id_ not in visited]
-
     def _path_of(self, project_id: str) -> Path:
         return self._folder.scope(project_id) / "project.json"
+
+
+def _project_that_was_at(path: Path, known: KnownProjects, visits: Visits) -> Project | None:
+    """For a folder that has gone, such as that of a queued session: the project last seen there."""
+    if os.path.exists(path):
+        return None
+    for place in (path, *path.parents):
+        if (visit := visits.at(place)) and (place == path or visit.created):
+            return Project(with_linked([visit.own_id], known), place.name, place)
+    return None
+
+
+def _new_id(name: str, checkout: Checkout, known: KnownProjects, visits: Visits) -> str:
+    """The id of a project with no remote: by its path, unless an earlier project there has taken that."""
+    taken = {id_ for id_, file in known.items() if file.remotes}
+    taken |= {visit.own_id for visit in visits.by_path.values()}
+    path, created = checkout.main, checkout.created
+    numbered = (f"{path} {created} {number}" for number in itertools.count(2))
+    ids = (_project_id(name, text) for text in itertools.chain([str(path), f"{path} {created}"], numbered))
+    return next(id_ for id_ in ids if id_ not in taken)
+
+
+def _possible_origins(
+    checkout: Checkout, remote: Remote | None, known: KnownProjects, visits: Visits
+) -> tuple[str, ...]:
+    """For a checkout that is new here: what it may be after a move between disks, or a restore."""
+    origins = [
+        visit.own_id
+        for visit in visits.by_path.values()
+        if checkout.git and visit.created == checkout.created and not os.path.exists(visit.config)
+    ]
+    if not remote and (replaced := visits.at(checkout.main)):
+        origins += [] if known.get(replaced.own_id, NO_FILE).remotes else [replaced.own_id]
+    return tuple(origins)
+
+
+def _namesakes_from_elsewhere(
+    name: str, ids: tuple[str, ...], known: KnownProjects, visits: Visits
+) -> list[str]:
+    """Projects of this name with no remote that came by sync or import. Their paths mean nothing here."""
+    namesakes = [i for i, file in known.items() if file.name == name and not file.remotes and i not in ids]
+    visited = {visit.own_id for visit in visits.by_path.values()} if namesakes else ()
+    return [id_ for id_ in namesakes if id_ not in visited]
 
 
 def _remote_has_changed(last: Visit, remote: Remote | None, known: KnownProjects) -> bool:

@@ -37,21 +37,15 @@ class Visit(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.own or self.id
 
 
-class Visits:
-    """The record of visits. One stays after its repository has gone, which may turn up at another path."""
+class Visits(msgspec.Struct, frozen=True):
+    """The visits as they were at one moment. One outlasts its repository, which may turn up elsewhere."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._file = files.Watched(folder.local / "projects.json", _parse)
-
-    def all(self) -> Mapping[str, Visit]:
-        """Every visit by its path, the latest last. A file that cannot be read holds none."""
-        with suppress(PiMemoryError, OSError):
-            return self._file.get()
-        return {}
+    by_path: Mapping[str, Visit]
+    """The latest last."""
 
     def at(self, path: Path) -> Visit | None:
         """The last visit to this path, whatever was there."""
-        return self.all().get(_key(path))
+        return self.by_path.get(_key(path))
 
     def to(self, checkout: Checkout) -> Visit | None:
         """The last visit to this very repository or folder, even if it has been renamed since."""
@@ -60,7 +54,7 @@ class Visits:
             return last
         if checkout.git:
             # A copy may keep the repository's times, but only a rename keeps its inode too.
-            for visit in reversed(list(self.all().values())):
+            for visit in reversed(list(self.by_path.values())):
                 if (visit.created, visit.inode) == (checkout.created, checkout.inode):
                     return visit
         # A plain folder may since have had `git init`, but a clone in its place is another project.
@@ -70,9 +64,22 @@ class Visits:
         """The folders whose checkouts are still where they were visited. It looks at each path."""
         return {
             visit.own_id
-            for path, visit in self.all().items()
+            for path, visit in self.by_path.items()
             if os.path.isdir(path) and (found := checkout_at(path)) and found.created == visit.created
         }
+
+
+class VisitsFile:
+    """The record of visits."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._file = files.Watched(folder.local / "projects.json", _parse)
+
+    def read(self) -> Visits:
+        """Every visit. A file that cannot be read holds none."""
+        with suppress(PiMemoryError, OSError):
+            return Visits(self._file.get())
+        return Visits({})
 
     def record(self, checkout: Checkout, visit: Visit) -> None:
         """Note a visit to the checkout and its main checkout. Hold the write lock."""
