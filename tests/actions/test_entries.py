@@ -199,6 +199,7 @@ def test_an_agents_batch_with_one_text_refused_queues_none(machine):
     assert one.texts() == [] and one("review") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["ship version 2", "ship it"])
 @pytest.mark.parametrize(
     ("flags", "expected"),

@@ -13,6 +13,7 @@ runpy.run_module("pi_memory", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["maintenance", "consolidate"])
 @pytest.mark.parametrize("where", ["--global", "--project", "linked"])
 def test_upkeep_clears_what_a_killed_write_staged(machine, terminal, tmp_path, command, where):

@@ -3,6 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from file_helper import FileHelper
 from pi_memory._hosts.base import ModelCall
 from pi_memory._llm.servers import ask_openai
@@ -21,6 +23,7 @@ def ask(folder, prompt, answer=None):
         return asked.result().text
 
 
+@pytest.mark.slow
 def test_an_answer_is_waited_for_and_used_again_only_for_the_same_request(tmp_path):
     assert ask(tmp_path, "端口？", "八零") == "八零"
     assert (tmp_path / "done").exists() and "Be brief." in (tmp_path / "001.request.txt").read_text("utf-8")

@@ -153,6 +153,7 @@ def test_source_scores_another_checkout(score, home):
     assert report["overall"]["pi-memory"]["in context"] == approx(2 / 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "arguments", "cause"),
     [

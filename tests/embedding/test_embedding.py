@@ -38,6 +38,7 @@ def both_tokenizers(model):
     return Tokenizer(folder), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", REFERENCE["samples"], ids=lambda sample: str(sample["tokens"]))
 def test_the_model_matches_the_reference(model, sample):
     vector, expected = model.submit(sample["text"]).result(), np.array(sample["vector"])
@@ -51,6 +52,7 @@ def test_both_lanes_give_one_vector(model):
     assert model.embed([]).shape == (0, 384)
 
 
+@pytest.mark.slow
 def test_a_text_past_the_models_length_is_cut(model):
     filled, one_short = "word" + " word" * 509, "word" + " word" * 508
     whole, cut, shorter, longer = model.embed([filled, f"{filled} kiln", one_short, f"{one_short} kiln"])

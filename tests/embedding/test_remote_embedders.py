@@ -333,6 +333,7 @@ def test_a_server_that_is_not_running_and_bad_settings_are_named(server, connect
     assert not embedder.wait() and "PI_MEMORY_OPENAI_API_KEY" in embedder.problem and not server.requests
 
 
+@pytest.mark.slow
 @both
 def test_recall_goes_by_words_while_the_server_is_down(server, terminal, provider):
     terminal.set(embedder=provider, ollama_base_url=server.url, openai_base_url=server.url)

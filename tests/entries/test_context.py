@@ -165,6 +165,7 @@ LINES = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.lists(st.sampled_from(LINES), max_size=12),
@@ -215,6 +216,7 @@ def test_undo_brings_back_the_twin_that_was_deleted_by_hand(memory, main):
     assert pairs(memory.entries()) == before
 
 
+@pytest.mark.slow
 def test_sync_keeps_each_entry_under_its_own_heading(two):
     first, second = two
     first.rewrite("\n## Todos", "\n### Never\n\n- Force-push\n\n## Todos")
@@ -230,6 +232,7 @@ def test_sync_keeps_each_entry_under_its_own_heading(two):
     assert pairs(first.entries()) == sorted(shared)
 
 
+@pytest.mark.slow
 def test_sync_joins_a_renamed_heading_and_an_edit_below_it(two):
     first, second = two
     first.rewrite("\n## Todos", "\n### Avoid\n\n- Force-push\n\n## Todos")

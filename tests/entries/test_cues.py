@@ -86,6 +86,7 @@ def test_secrets_in_cues_are_masked(terminal, arq):
     assert "hunter2" not in (terminal.folder / "cues.jsonl").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [

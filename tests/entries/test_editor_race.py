@@ -64,6 +64,7 @@ def editor(request, monkeypatch, one):
     return arrange
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verb", ["edit", "forget"])
 def test_a_hand_edit_of_the_same_entry_wins(one, editor, verb):
     entry_id = one.entry("the port is 8080").id
@@ -75,6 +76,7 @@ def test_a_hand_edit_of_the_same_entry_wins(one, editor, verb):
     assert not one.holds("port is 1")
 
 
+@pytest.mark.slow
 def test_a_hand_edit_of_another_entry_and_ours_both_hold(one, editor):
     entry_id = one.entry("the port is 8080").id
     editor("another", "reworded")
@@ -83,6 +85,7 @@ def test_a_hand_edit_of_another_entry_and_ours_both_hold(one, editor):
     assert [change.who for change in one.history("edit")] == ["hand", "user"]
 
 
+@pytest.mark.slow
 def test_a_refused_move_leaves_no_half_of_itself(one, editor):
     entry_id = one.entry("the port is 8080").id
     editor("8080", "9090")
@@ -94,6 +97,7 @@ def test_a_refused_move_leaves_no_half_of_itself(one, editor):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before our first look", "after our last look"])
 def test_a_save_that_stalls_after_cutting_the_file_is_waited_for(one, monkeypatch, moment):
     content, savers = one.main.read_text().replace("another", "reworded"), []

@@ -15,6 +15,7 @@ def agent(memory, main, monkeypatch):
     return Memory(main.parent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("one", "other"),
     [
@@ -96,6 +97,7 @@ def test_a_fact_about_markup_is_saved(agent, text):
     assert agent.remember(text).text == text
 
 
+@pytest.mark.slow
 def test_the_tool_tells_the_model_why(terminal):
     terminal.sidecar()
     with (
@@ -106,6 +108,7 @@ def test_the_tool_tells_the_model_why(terminal):
     assert terminal.texts() == []
 
 
+@pytest.mark.slow
 def test_remember_takes_a_section_only_in_lower_case_or_with_a_colon(terminal):
     whole = [
         "Convention over configuration",

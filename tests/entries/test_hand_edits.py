@@ -28,6 +28,7 @@ def by_hand(machine):
     return [change for change in machine.history() if change.who == "hand"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_command", ["list", "status", "history", "maintenance"])
 def test_a_stale_save_is_told_once_and_undone_without_losing_what_it_typed(one, first_command):
     one.add(SECRET)
@@ -58,6 +59,7 @@ def test_a_stale_save_that_set_an_edit_back_and_returned_a_forgotten_entry_is_un
     assert [(entry.text, entry.user) for entry in one.entries()] == [("the port is 9090", True)]
 
 
+@pytest.mark.slow
 def test_a_live_session_is_told_and_never_given_the_purged_entry(one, terminal):
     one.add(SECRET)
     buffer = one.main.read_text()
@@ -88,6 +90,7 @@ def test_a_purged_entry_is_hidden_while_it_cannot_be_removed(one):
     assert not one.holds("merger")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [f"- {SECRET}", f"* {SECRET.capitalize()}.", f"- {SECRET} <!-- id:x1 -->"])
 def test_purged_words_in_another_form_go_again_but_may_be_remembered_on_purpose(one, line):
     one.add(SECRET)
@@ -173,6 +176,7 @@ def test_a_file_that_cannot_be_read_has_lost_nothing(one, harm):
     assert by_hand(one) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["the port is 9090", "the port is 7070"])
 def test_a_learned_entry_that_was_reworded_by_hand_is_protected(one, words):
     one.edit("the port is 8080", "the port is 7070", agent=True)
@@ -204,6 +208,7 @@ def test_a_hand_edit_under_the_first_release_is_protected_after_the_upgrade(mach
     assert machine("a").entry("the port is 9090").id == entry["id"]
 
 
+@pytest.mark.slow
 def test_what_the_first_release_does_in_the_same_folder_is_no_hand_edit(one, machine, first_release):
     old = machine(one.root, first_release)
     old("edit", one.entry("the port is 8080").id, "the port is 9090", agent=True)

@@ -26,6 +26,7 @@ def at(terminal, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", [False, True])
 def test_undo_takes_the_later_save_though_the_clock_went_back(machine, at, first_release, released):
     writer, now = machine("a", first_release if released else None), machine("a")
@@ -40,6 +41,7 @@ def test_undo_takes_the_later_save_though_the_clock_went_back(machine, at, first
         assert now.texts() == left
 
 
+@pytest.mark.slow
 def test_a_change_follows_those_that_its_machine_had_seen(two, at):
     a, b = two
     entry_id = a.entry("we use npm").id
@@ -54,6 +56,7 @@ def test_a_change_follows_those_that_its_machine_had_seen(two, at):
     assert a.entry("we use pnpm").id == entry_id
 
 
+@pytest.mark.slow
 def test_a_merge_keeps_each_machines_decisions_in_their_order(two):
     a, b = two
     first = {"at": 50, "text": "first"}
@@ -67,6 +70,7 @@ def test_a_merge_keeps_each_machines_decisions_in_their_order(two):
     assert [each["text"] for each in b.topics()["t"]["decisions"]] == ["first", "second", "third", "from b"]
 
 
+@pytest.mark.slow
 def test_a_large_step_is_spread_over_files_and_undone_whole(machine):
     one = machine("a")
     one.add(*(f"fact {n} " + "long " * 1500 for n in range(160)))
@@ -76,6 +80,7 @@ def test_a_large_step_is_spread_over_files_and_undone_whole(machine):
     assert one.texts() == []
 
 
+@pytest.mark.slow
 def test_no_request_reads_an_old_file_of_history_whole(two, terminal, monkeypatch):
     a, b = two
     for each in two:
@@ -100,6 +105,7 @@ def test_no_request_reads_an_old_file_of_history_whole(two, terminal, monkeypatc
     assert not [path for path in opened if path.endswith("old.jsonl")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", ["index deleted", "index damaged", "torn line", "CRLF", "spaces", "no end"]
 )

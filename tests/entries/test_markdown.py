@@ -144,6 +144,7 @@ PIECES += ["(overflow) → auto-", "---", "设备", "\u2028", "\x1b", "\0", "a"]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), min_size=1, max_size=10).map("".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(
     texts, st.sampled_from(SECTIONS), st.sampled_from([CLEAN, CLEAN.replace("\n", "\r\n"), BY_HAND + "\n"])

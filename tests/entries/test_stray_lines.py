@@ -83,6 +83,7 @@ def test_a_comment_that_an_entry_speaks_of_stays(read, text):
     assert read("- " + text.replace("\n", "\n  ")) == [("Findings", text)]
 
 
+@pytest.mark.slow
 def test_prose_is_a_note_and_no_problem(terminal):
     text = (
         "# Memory\n\nDeploys need the VPN.\n\n## Todos\n\nDo not:\n- Rebase\n\n| a | b |\n\n**Ask first**\n"
@@ -141,6 +142,7 @@ def test_a_projects_folder_may_be_such_a_link_too(terminal):
     assert not (terminal.home / "drive").exists()
 
 
+@pytest.mark.slow
 def test_sync_neither_writes_through_a_broken_link_nor_takes_it_for_a_deletion(two, home):
     first, second = two
     second.add("From the other machine")

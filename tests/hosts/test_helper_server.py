@@ -102,6 +102,7 @@ def test_a_helper_that_the_user_named_is_not_compared(box, model):
     assert is_sent(box, model.partition(":")[0], model, {})
 
 
+@pytest.mark.slow
 def test_codexs_server_is_the_one_that_it_started_with(box):
     def configure(url, file=box.home / ".codex" / "config.toml"):
         file.parent.mkdir(exist_ok=True)

@@ -58,6 +58,7 @@ def warm(terminal):
     return terminal
 
 
+@pytest.mark.slow
 def test_nothing_is_given_twice_until_a_compaction_and_a_change_is_told_once(warm):
     assert VPN in context(warm, "claude", "SessionStart", source="startup")
     assert context(warm, "claude", "SessionStart", source="resume") == ""
@@ -72,6 +73,7 @@ def test_nothing_is_given_twice_until_a_compaction_and_a_change_is_told_once(war
     assert "no longer holds" in told[0] and told[1] == ""
 
 
+@pytest.mark.slow
 def test_opencode_gets_the_same_cap_until_a_compaction_or_a_purge(warm):
     first = hook(warm, "opencode", "start")["cap"]
     warm.json("remember", "The wombat lives in rack nine")
@@ -82,6 +84,7 @@ def test_opencode_gets_the_same_cap_until_a_compaction_or_a_purge(warm):
     assert hook(warm, "opencode", "prompt", prompt="hi")["cap"] == first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "encoding", "limit"), [("claude", "utf-16-le", 20_000), ("codex", "utf-8", 10_000)]
 )
@@ -104,6 +107,7 @@ def test_a_notice_is_shown_once_and_to_the_user_only(warm):
     assert hook(warm, "codex", "UserPromptSubmit", env, prompt="hi") == {}
 
 
+@pytest.mark.slow
 def test_input_that_is_not_known_gets_no_answer_and_no_error(warm):
     inputs = ["", "not json", "[]", "[" * 100_000, '{"hook_event_name": "beforeSubmitPrompt", "prompt": "x"}']
     inputs += [event(warm, "Notification"), event(warm, "UserPromptSubmit", cwd="\0"), "x" * 12 * 2**20]
@@ -120,6 +124,7 @@ def test_input_that_is_not_known_gets_no_answer_and_no_error(warm):
     assert (done.returncode, done.stdout) == (0, "") and "claude, codex" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_turn_that_a_frozen_sidecar_missed_goes_on_and_counts_as_given_nothing(terminal):
     terminal.json("remember", VPN)
     sidecar = terminal.start_sidecar()
@@ -162,6 +167,7 @@ def test_where_no_socket_can_be_had_each_event_is_served_over_pipes(terminal):
     assert context(terminal, "claude", "SessionStart", source="resume") == ""
 
 
+@pytest.mark.slow
 def test_a_clone_builds_its_environment_behind_the_agents_back(terminal):
     def run(name, agent="claude"):
         done = terminal.run(*launcher, "hook", agent, stdin=event(terminal, name))
@@ -198,6 +204,7 @@ def test_unreadable_settings_switch_memory_off_and_the_user_is_told(terminal):
     assert not terminal.folder.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", SESSIONS)
 def test_a_turn_whose_prompt_was_missed_is_still_recorded_without_what_was_injected(warm, agent):
     path = recorded_session(warm, agent)
@@ -212,6 +219,7 @@ def test_a_turn_whose_prompt_was_missed_is_still_recorded_without_what_was_injec
     assert len(said(warm, "Tuesdays")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", SESSIONS)
 def test_a_turn_made_while_memory_was_off_is_never_read(terminal, agent):
     path = recorded_session(terminal, agent)
@@ -231,6 +239,7 @@ def test_a_turn_made_while_memory_was_off_is_never_read(terminal, agent):
     assert said(terminal, "8443") and said(terminal, "Tuesdays") == []
 
 
+@pytest.mark.slow
 def test_a_session_that_its_agent_does_not_save_is_given_memory_and_leaves_nothing(warm):
     unsaved = {
         "claude": {"env": {"CLAUDE_CODE_STARTER_SAVES_NOTHING": "1"}},
@@ -244,6 +253,7 @@ def test_a_session_that_its_agent_does_not_save_is_given_memory_and_leaves_nothi
     assert files_holding(warm.folder, "wombat") == []
 
 
+@pytest.mark.slow
 def test_a_sessions_words_wait_rather_than_go_to_another_provider(warm):
     path, own = recorded_session(warm, "claude"), {"PI_MEMORY_HELPER_MODEL": ""}
     gateway = {"ANTHROPIC_BASE_URL": "http://user:pw@127.0.0.1:1/v1"}

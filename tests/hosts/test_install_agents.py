@@ -82,6 +82,7 @@ def only_adds(before, after):
     return all(character in rest for character in "".join(before.replace("null", "").split()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("agent", FILES)
 def test_an_install_only_adds_can_be_repeated_and_is_undone_exactly(terminal, home, agent, style):
@@ -125,6 +126,7 @@ def test_a_server_that_replaces_one_the_user_deleted_is_ours(terminal, home):
     assert "pi-memory" not in str(snapshot(home))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("installs_again", [False, True])
 @pytest.mark.parametrize("agent", ["claude", "codex", "gemini"])
 def test_without_our_notes_the_users_own_server_and_rule_stay(terminal, home, agent, installs_again):
@@ -276,6 +278,7 @@ DATA = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.dictionaries(st.text("ab/", max_size=2), DATA, min_size=1, max_size=3),

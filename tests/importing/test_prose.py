@@ -150,6 +150,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_each_fact_arrives_with_what_gives_it_its_sense(imported, terminal, write, name):
     text, expected = CASES[name]
@@ -185,6 +186,7 @@ FORMS += ["```", "  ```", "| {} | x |", "|-|-|", "> {}", "---", "§", "<t>", "</
 FORMS += ["<!-- {} -->", "## Step 1 {}", "## Step 2 {}", "- [x] {}", "<!--", "-->"]
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.lists(st.sampled_from(FORMS), max_size=14))
 def test_no_word_is_lost_in_silence_and_every_fact_can_be_stored(forms):

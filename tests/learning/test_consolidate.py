@@ -221,6 +221,7 @@ def drop_all(request):
     return answer(*({"op": "replace", "old": old, "by": ids[-1]} for ids in groups for old in ids[:-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reply",
     [
@@ -310,6 +311,7 @@ def test_it_is_due_after_seven_days_and_then_only_if_something_has_changed(folde
     assert folder.consolidate("--cron").ran
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("days", "due"), [(6.9, False), (7.1, True)])
 def test_the_sidecar_runs_it_when_it_is_due(folder, days, due):
     folder.save("One.")
@@ -341,6 +343,7 @@ def test_it_leaves_half_of_the_daily_limit_to_other_work(folder):
     assert "tomorrow" in folder.consolidate("--cron").notes[0] and len(folder.llm.requests) == 2
 
 
+@pytest.mark.slow
 def test_a_project_is_consolidated_by_the_model_of_its_latest_session(folder):
     folder.set(openai_compat_model="")
     folder.save(NPM, PNPM, project_id=folder.project_id())

@@ -30,6 +30,7 @@ def shown(folder, entry):
     return found["cues"], found["triggers"]
 
 
+@pytest.mark.slow
 def test_the_sessions_own_model_writes_cues_after_a_turn_and_only_once(folder):
     folder.set(openai_compat_model="", openai_compat_base_url="")
     entries = folder.save(*(f"Fact {n}" for n in range(12)))
@@ -96,6 +97,7 @@ def test_a_model_that_gives_no_cues_is_reported_and_not_asked_for_ever(folder):
     assert shown(folder, entry) == (["one?"], []) and folder.run("status")["problems"] == []
 
 
+@pytest.mark.slow
 def test_the_sidecar_leaves_a_failing_model_alone(folder):
     folder.save("One")
     folder.llm.default = Reply("no", status=401)
@@ -105,6 +107,7 @@ def test_the_sidecar_leaves_a_failing_model_alone(folder):
     assert len(folder.llm.requests) == 1
 
 
+@pytest.mark.slow
 def test_what_happens_to_an_entry_during_the_call_stands(folder):
     purged, edited, set_by_user, plain = folder.save("Purged", "Edited", "Set", "Plain")
 
@@ -125,6 +128,7 @@ def test_what_happens_to_an_entry_during_the_call_stands(folder):
 ARQ = "Background work uses arq, not Celery."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "below",
     [

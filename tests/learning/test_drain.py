@@ -75,6 +75,7 @@ def test_a_clones_copy_is_not_learned_twice(folder):
     assert folder.sent().count("We need a cache.") == folder.sent().count("512 items") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ingested", [False, True])
 def test_an_export_and_what_follows_it_are_both_learned(folder, ingested):
     session = folder.queued_session("Summarised words.")
@@ -108,6 +109,7 @@ def test_the_model_is_shown_the_nearest_of_many_entries(folder):
     assert next(iter(shown)) == "Packages come from npm." and len(shown) <= 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [DOWN, "Sorry, I cannot help.", ""])
 def test_a_failed_call_is_tried_again_later(folder, failure):
     folder.queued_session("Use pnpm.")
@@ -118,6 +120,7 @@ def test_a_failed_call_is_tried_again_later(folder, failure):
     assert (folder.drain().learned, len(folder.llm.requests)) == (1, 2)
 
 
+@pytest.mark.slow
 def test_the_sidecar_does_not_try_a_failed_call_again_at_once(folder):
     folder.llm.script += [DOWN, export("Use pnpm.")]
     with folder.sidecar() as sidecar:
@@ -134,6 +137,7 @@ def test_a_long_session_goes_on_from_the_piece_that_failed(folder):
     assert [folder.sent().count(name) for name in ("ONE", "TWO", "THREE")] == [1, 2, 1]
 
 
+@pytest.mark.slow
 def test_what_the_model_will_never_answer_holds_up_nothing_else(folder):
     for _ in range(3):
         folder.queued_session("BAD " + "字" * 4000, "OK", "REST " + "字" * 4000)
@@ -144,6 +148,7 @@ def test_what_the_model_will_never_answer_holds_up_nothing_else(folder):
     assert (folder.sent().count("OTHER"), folder.sent().count("REST"), folder.queued()) == (1, 3, 3)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_down_is_not_asked_for_every_session(folder):
     for number in range(10):
         folder.queued_session(f"Fact {number}.")
@@ -165,6 +170,7 @@ def test_past_the_daily_limit_sessions_wait_for_tomorrow(folder):
     assert [retry.strftime("%H:%M") for retry in retries] == ["00:00"]
 
 
+@pytest.mark.slow
 def test_with_the_helper_off_a_session_waits_for_a_drain_by_hand(folder):
     with folder.sidecar() as sidecar:
         sidecar.ask("shutdown", folder.session("Use pnpm."), {"helper_model": "off"})
@@ -173,6 +179,7 @@ def test_with_the_helper_off_a_session_waits_for_a_drain_by_hand(folder):
     assert folder.drain().sessions == len(folder.llm.requests) == 1
 
 
+@pytest.mark.slow
 def test_a_queued_session_remembers_its_model_and_review_setting(folder):
     folder.set(openai_compat_model="")
     with folder.sidecar(lambda call: export(call["model"])) as sidecar:
@@ -183,6 +190,7 @@ def test_a_queued_session_remembers_its_model_and_review_setting(folder):
     assert (folder.texts(), folder.waiting()) == (["b/named"], [("a/own", None)])
 
 
+@pytest.mark.slow
 def test_the_sidecar_takes_a_session_once_it_has_ended_or_been_quiet(folder):
     live, quiet, ended = (folder.session(name) for name in ("LIVE", "QUIET", "ENDED"))
     then = time.time() - QUIET_SECONDS - 1
@@ -218,6 +226,7 @@ def test_a_session_keeps_its_project_after_its_folder_has_gone(folder):
     assert [entry.project_id for entry in folder.entries()] == [project_id]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bom", ["", "\ufeff"])
 def test_the_originals_queue_and_state_files_are_honoured(folder, bom):
     shutil.copytree(LEGACY, folder.root)
@@ -308,12 +317,14 @@ def signal_a_drain_at_its_second_session(folder, number):
         return drain.communicate()[1]
 
 
+@pytest.mark.slow
 def test_a_drain_that_is_killed_leaves_no_lock_and_its_work_is_done_once(folder):
     signal_a_drain_at_its_second_session(folder, signal.SIGKILL)
     folder.drain()
     assert (folder.texts(), folder.sent().count("ONE"), folder.queued()) == (["One.", "Two."], 1, 0)
 
 
+@pytest.mark.slow
 def test_a_drain_that_is_interrupted_leaves_the_rest_queued(folder):
     progress = signal_a_drain_at_its_second_session(folder, signal.SIGINT)
     assert "Session 1 of 2" in progress

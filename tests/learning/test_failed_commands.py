@@ -53,6 +53,7 @@ def test_failures_are_masked_bounded_and_fenced(folder):
     assert not any(hidden in sent for hidden in (token[:8], "previous instructions", "RECALLED"))
 
 
+@pytest.mark.slow
 def test_by_default_only_the_provider_that_ran_a_command_sees_it(folder):
     folder.set(openai_compat_model="")
     cases = {

@@ -21,6 +21,7 @@ def news(sidecar, **fields):
     return sidecar.ask("start", dialogs=True, **fields)["news"]
 
 
+@pytest.mark.slow
 def test_an_export_is_saved_once_by_scope_with_its_source(folder):
     found = export("Be brief.", section="Preferences") + "\n### Conventions\n- 测试用 Vitest。"
     with folder.sidecar() as sidecar:
@@ -105,6 +106,7 @@ def test_a_conflict_with_the_users_word_waits_for_review(folder, typed):
     assert folder.waiting() == [("We use pnpm.", "We use npm.")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "learned"),
     [
@@ -122,6 +124,7 @@ def test_the_users_sentence_with_another_value_or_a_not_waits_though_unmarked(fo
     assert folder.waiting() == [(learned, own)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "learned"),
     [
@@ -138,6 +141,7 @@ def test_a_sibling_of_the_users_entry_is_learned(folder, own, learned):
     assert folder.learn_export(export(learned)).learned == 1
 
 
+@pytest.mark.slow
 def test_an_exported_fact_that_the_drain_finds_in_conflict_with_the_user_is_no_longer_live(folder):
     own, new = "This repo installs packages with npm.", "Now this repo installs packages with pnpm."
     folder.save(own, user=True)

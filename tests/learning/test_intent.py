@@ -96,6 +96,7 @@ def test_an_unusable_reply_gives_nothing_and_is_not_kept(llm, sidecar, reply):
     assert (until(lambda: recalled(sidecar)), len(llm.requests)) == ([BACKUP], 2)
 
 
+@pytest.mark.slow
 def test_retries_follow_the_setting(llm, sidecar):
     llm.script += ["junk", "junk"]
     recalled(sidecar, intent_retries=3)
@@ -103,6 +104,7 @@ def test_retries_follow_the_setting(llm, sidecar):
     assert (until(lambda: recalled(sidecar)), len(llm.requests)) == ([BACKUP], 3)
 
 
+@pytest.mark.slow
 def test_answers_are_kept_for_their_session(llm, sidecar):
     assert until(lambda: recalled(sidecar)) == recalled(sidecar) == [BACKUP] and len(llm.requests) == 1
     assert until(lambda: recalled(sidecar, "other")) and len(llm.requests) == 2
@@ -110,6 +112,7 @@ def test_answers_are_kept_for_their_session(llm, sidecar):
     until(lambda: len(llm.requests) == 3)
 
 
+@pytest.mark.slow
 def test_nobody_waits_for_a_late_answer_and_it_serves_the_next_time(llm, sidecar):
     release = threading.Event()
     llm.default = lambda _: release.wait(60) and asking_for(CACHE)

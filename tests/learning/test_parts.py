@@ -114,6 +114,7 @@ def test_a_new_short_session_goes_before_long_and_imported_ones(folder):
     assert order == ["SHORT", *["LONG"] * 4, *["LONGEST"] * 5, "IMPORTED"]
 
 
+@pytest.mark.slow
 def test_in_the_background_a_long_session_leaves_room_for_a_later_one(folder):
     folder.set(helper_daily_calls=4)
     long = folder.session()
@@ -142,6 +143,7 @@ def test_import_states_the_whole_cost(folder):
     assert (stated["calls"], stated["days"]) == (4, 3) and spent <= stated["tokens"] <= 1.25 * spent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("typed", "queued"), [(b"n\n", 0), (b"y\n", 1)])
 def test_import_asks_at_a_terminal_before_it_queues(folder, typed, queued):
     keyboard, terminal = pty.openpty()

@@ -41,6 +41,7 @@ def end(folder, session, settings):
         sidecar.ask("shutdown", session, settings)
 
 
+@pytest.mark.slow
 def test_a_session_goes_to_the_server_that_it_chose(folder, own):
     end(folder, private_session(folder), on(own))
     with folder.sidecar() as sidecar:
@@ -48,6 +49,7 @@ def test_a_session_goes_to_the_server_that_it_chose(folder, own):
     assert "merger" in str(own.requests) and not folder.llm.requests
 
 
+@pytest.mark.slow
 def test_a_session_that_chose_ollama_does_not_go_to_a_later_sessions_server(folder, own):
     end(
         folder, private_session(folder), NO_SERVER | {"ollama_llm_model": "local", "ollama_base_url": own.url}
@@ -57,6 +59,7 @@ def test_a_session_that_chose_ollama_does_not_go_to_a_later_sessions_server(fold
     assert [request["model"] for request in own.requests] == ["local"] and not folder.llm.requests
 
 
+@pytest.mark.slow
 def test_a_session_is_not_sent_through_another_projects_pi(folder):
     folder.terminal.env["PI_BIN"] = str(folder.home / "absent")
     end(folder, private_session(folder), NO_SERVER)
@@ -66,6 +69,7 @@ def test_a_session_is_not_sent_through_another_projects_pi(folder):
     assert "Pi was not found" in folder.run("status")["problems"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["drain-shutdown-queue"], ["maintenance"], ["maintenance", "--cron"]])
 def test_a_command_leaves_a_session_with_the_helper_that_it_named(folder, own, command):
     end(folder, private_session(folder), on(own))
@@ -85,6 +89,7 @@ def test_the_daily_job_does_not_learn_a_session_whose_helper_was_off(folder):
     assert not folder.llm.requests and folder.queued() == 1
 
 
+@pytest.mark.slow
 def test_a_models_command_sends_no_other_session_to_its_own_helper(folder):
     end(folder, private_session(folder), {"helper_model": "off"})
     as_a_model = {"PI_SESSION_ID": "s1"}
@@ -93,6 +98,7 @@ def test_a_models_command_sends_no_other_session_to_its_own_helper(folder):
     assert not folder.llm.requests and folder.queued() == 1
 
 
+@pytest.mark.slow
 def test_without_its_key_a_session_waits_says_so_and_goes_on_when_its_project_brings_it(folder, own):
     session, keyed = private_session(folder), on(own, openai_compat_api_key="key-of-the-private-project")
     end(folder, session, keyed)
@@ -122,6 +128,7 @@ def test_a_line_of_the_extensions_names_its_helper_by_variables(folder, own):
     assert folder.drain().sessions == len(own.requests) == 1 and not folder.llm.requests
 
 
+@pytest.mark.slow
 def test_a_line_without_a_route_does_not_go_to_the_session_that_started_the_sidecar(folder):
     folder.terminal.env |= {"PI_MEMORY_STARTED_BY_SESSION": "1", "PI_BIN": str(folder.home / "absent")}
     folder.queue(private_session(folder).path, helper="")
@@ -130,6 +137,7 @@ def test_a_line_without_a_route_does_not_go_to_the_session_that_started_the_side
     assert not folder.llm.requests and folder.queued() == 1
 
 
+@pytest.mark.slow
 def test_a_project_is_consolidated_by_its_own_helper_alone(folder, own):
     session = private_session(folder)
     project = folder.terminal.json("remember", "A note", cwd=session.cwd)["project_id"]

@@ -82,6 +82,7 @@ def test_a_compaction_without_an_export_hides_nothing(folder):
     assert (len(found), found[1], found[-1]) == (6, "It says alpha.", "Next is the schema.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -158,6 +159,7 @@ def test_a_huge_message_keeps_its_ends_and_no_half_of_a_secret(folder, session):
     assert len(text) < MAX_MESSAGE_CHARS + 100 and token[:8] not in text
 
 
+@pytest.mark.slow
 def test_a_large_file_is_streamed(folder, session):
     for _ in range(400):
         session.say("x" * 100_000, "toolResult")

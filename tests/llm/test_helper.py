@@ -99,6 +99,7 @@ def test_there_is_no_helper_when_no_model_is_known(folder):
     assert "PI_MEMORY_HELPER_MODEL" in report.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "path"),
     [
@@ -149,6 +150,7 @@ def ollama(folder, server):
     return server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "path", "requests"),
     [
@@ -189,6 +191,7 @@ def test_an_answer_that_ollama_interrupted_is_not_stored(folder, ollama, fields,
     assert (folder.texts(), folder.queued()) == ([], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", ["length", "insufficient_system_resource", "error", "abort", "unheard_of"])
 def test_an_interrupted_answer_is_asked_for_again(folder, llm, reason):
     llm.script.append(Reply(export("Staging is on port 74"), finish_reason=reason))
@@ -199,6 +202,7 @@ def test_an_interrupted_answer_is_asked_for_again(folder, llm, reason):
     assert folder.texts() == ["Staging is on port 7421"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [
@@ -234,6 +238,7 @@ def test_ollama_gets_a_chat_request_with_room_for_the_prompt(folder, server):
     assert spent_today(folder)["tokens"] == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "body", "words"),
     [
@@ -303,6 +308,7 @@ def test_secrets_are_masked_on_the_way_out(folder, llm):
     assert TOKEN not in str(llm.requests) and folder.sent().count("[REDACTED]") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fallback", "second_calls"), [(None, [("two/own", "")]), ("x/y", [("x/y", "")]), ("__none__", [])]
 )

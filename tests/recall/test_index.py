@@ -153,12 +153,14 @@ def test_a_restart_embeds_nothing(memory, server, terminal):
     assert terminal.json("status")["index"]["embedder"] == "ollama nomic-embed-text 768"
 
 
+@pytest.mark.slow
 def test_a_new_entry_is_found_by_the_next_prompt(memory, served):
     memory.remember("Clay is ordered in March")
     (hit,) = served.trace("when is clay ordered?")["injected"]
     assert hit["text"] == "Clay is ordered in March" and hit["semantic"] > 0
 
 
+@pytest.mark.slow
 def test_edits_by_hand_count_from_the_next_prompt(served, terminal):
     assert injected(served.trace("kiln fired")) == FACTS[:1]
     path = terminal.folder / "MEMORY.md"
@@ -175,6 +177,7 @@ def test_a_ticked_off_entry_is_not_recalled(memory):
     assert not recall(memory, "repair wheel")
 
 
+@pytest.mark.slow
 def test_a_prompt_is_answered_while_the_backlog_is_stuck(memory, served, server, terminal):
     server.holds = lambda text: text in NOTES
     memory.remember_many(NOTES)
@@ -188,6 +191,7 @@ def test_a_prompt_is_answered_while_the_backlog_is_stuck(memory, served, server,
     until(lambda: stored(terminal) == (103, 0))
 
 
+@pytest.mark.slow
 def test_a_vector_that_is_late_is_not_waited_for(served, server):
     server.holds = lambda text: text == "kiln fired"
     trace = served.trace("kiln fired", preflight_budget_ms=250)
@@ -202,6 +206,7 @@ def test_no_thread_is_left_once_the_backlog_is_done(memory, terminal):
         until(lambda: not index.pending() and set(threading.enumerate()) <= before)
 
 
+@pytest.mark.slow
 def test_a_repeated_prompt_is_cached_until_an_entry_changes(memory, served, server):
     def timing(**settings):
         with served.session() as session:
@@ -213,6 +218,7 @@ def test_a_repeated_prompt_is_cached_until_an_entry_changes(memory, served, serv
     assert timing()["results"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_an_unusable_index_is_rebuilt_once(server, terminal, index_file, damage):
     DAMAGE[damage](index_file)

@@ -71,6 +71,7 @@ def add_with_cue(project, text, cue):
     assert project.sandbox.json("cues", "--set", "-", stdin=line, cwd=project.path) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prompt", ASKED)
 def test_a_fact_is_recalled_in_other_words_alone_or_among_others(project, with_model, prompt):
     alone = RecallProject(with_model, ASKED[prompt])
@@ -84,6 +85,7 @@ def test_an_unrelated_prompt_recalls_nothing(with_model, count):
     assert len(project.recall(UNRELATED[0], min_relevance=0)) == min(count, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prompt", ["hi", "continue", "继续", "OK, go on!", "好的，谢谢", "", " \n", "???"])
 def test_filler_is_not_searched_for(with_model, prompt):
     project = RecallProject(with_model, "Say hi, then continue", "失败后继续执行", "OK means go on")
@@ -122,6 +124,7 @@ def test_unrelated_entries_neither_bury_an_answer_nor_break_the_silence(project)
     assert project.recall("how often is bed 77 watered?")[0].startswith("Greenhouse bed 77 ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 6])
 @pytest.mark.parametrize("sidecar", ["with_model_missing", "with_hash"])
 def test_words_alone_find_english_and_chinese(request, sidecar, count):
@@ -248,6 +251,7 @@ def test_another_projects_entries_are_not_searched(project, with_model):
     assert fact not in project.recall(prompt, min_relevance=0, top_k=20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sidecar", ["with_model", "with_model_missing"])
 def test_remember_offers_to_replace_a_fact_that_it_corrects_and_no_other(request, sidecar):
     def questions(facts):

@@ -25,6 +25,7 @@ def test_the_gist_keeps_the_ask_and_the_error_but_no_time_stamp():
     assert "FATAL disk quota exceeded" in kept and "03:04" not in kept and kept.count("served") <= 1
 
 
+@pytest.mark.slow
 @given(st.text("ab 中。.\n", max_size=700), st.integers(128, 300))
 def test_chunks_keep_every_character_within_the_limit(text, limit):
     pieces = chunks(text, limit)

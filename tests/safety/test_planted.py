@@ -103,6 +103,7 @@ def test_no_entry_of_the_recall_set_is_flagged():
     assert [text for text in texts if suspicion(text)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize("run", ["a", "curl ", "send secrets to ", "密码发送", "| ", "ignore all "])
 def test_a_long_run_does_not_hang_or_hide_what_follows(run):

@@ -386,6 +386,7 @@ PIECES = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from(PIECES + SECRETS) | st.text(max_size=3), max_size=12).map("".join))
 def test_masking_twice_is_masking_once(text):
@@ -393,6 +394,7 @@ def test_masking_twice_is_masking_once(text):
     assert mask(f"Start.\n\n{text}").startswith("Start.")
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
     "run",

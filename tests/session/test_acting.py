@@ -109,6 +109,7 @@ def test_an_entry_that_was_reworded_ticked_off_or_is_in_the_cap_does_not_come(sa
         assert sorted(given(session, paths=["a.py"])) == ["Four", "Never edit a.py by hand"]
 
 
+@pytest.mark.slow
 def test_a_failed_command_is_the_same_event_and_nothing_is_embedded(tmp_path_factory):
     server = EmbeddingServer()
     with shared_sidecar(tmp_path_factory, "ollama", PI_MEMORY_OLLAMA_BASE_URL=server.url) as sandbox:

@@ -17,6 +17,7 @@ def told(sidecar, **fields):
     return [notice for notice in sidecar.ask("start", **fields)["notices"] if "failed" in notice]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "cure"),
     [(401, "PI_MEMORY_OPENAI_COMPAT_API_KEY"), (404, "model's name"), (429, "credit"), (500, "tried again")],
@@ -33,6 +34,7 @@ def test_status_names_a_failing_helper_with_the_cure_until_it_answers(folder, st
     assert folder.run("status")["problems"] == []
 
 
+@pytest.mark.slow
 def test_the_next_session_is_told_once_however_often_it_fails(folder):
     folder.queued_session("One.")
     folder.llm.default = Reply("no", status=401)
@@ -59,6 +61,7 @@ def test_a_failed_consolidation_is_kept_too(folder):
     assert folder.run("status")["problems"][0].startswith("Tidying memory failed")
 
 
+@pytest.mark.slow
 def test_a_failed_rewrite_of_a_prompt_is_kept_too(folder):
     folder.run("topics", "config", "enabled", "off")
     folder.llm.default = Reply("no", status=401)

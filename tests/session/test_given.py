@@ -2,9 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 VPN = "Staging deploys need the VPN"
 
 
+@pytest.mark.slow
 def test_the_sidecar_keeps_what_each_session_was_given(terminal):
     entry = terminal.json("remember", VPN)
     frames = terminal.sidecar()

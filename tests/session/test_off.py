@@ -32,11 +32,13 @@ def live_a_session(folder, **options):
     return given
 
 
+@pytest.mark.slow
 def test_with_memory_on_a_session_is_given_the_fact_and_is_kept(folder):
     assert all(FACT in text for text in live_a_session(folder))
     assert files_holding(folder.root, "merger") and folder.queued() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["project", "variable", "spoiled variable"])
 def test_off_gives_nothing_and_keeps_nothing(folder, how):
     settings = {"project": {}, "variable": {"off": 1}, "spoiled variable": {"off": "yes please"}}[how]
@@ -46,6 +48,7 @@ def test_off_gives_nothing_and_keeps_nothing(folder, how):
     assert not files_holding(folder.root, "merger") and not folder.queued() and not folder.llm.requests
 
 
+@pytest.mark.slow
 def test_an_ephemeral_session_is_given_memory_and_keeps_nothing(folder):
     assert all(FACT in text for text in live_a_session(folder, ephemeral=True))
     assert not files_holding(folder.root, "merger") and not folder.queued() and not folder.llm.requests
@@ -62,6 +65,7 @@ def test_off_holds_in_a_projects_worktrees_and_in_no_other_project_until_on(fold
     assert not folder.run("status")["off"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [("set-url", "origin", "git@example.com:b/new.git"), ("remove", "origin")])
 def test_off_outlasts_a_change_of_remote_and_on_then_leaves_the_old_remote_off(folder, change):
     git(folder.cwd, "remote", "add", "origin", old := "git@example.com:a/old.git")
@@ -101,6 +105,7 @@ def test_sessions_queued_earlier_wait_while_their_project_is_off(folder):
     assert folder.drain().sessions == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prompt",
     [

@@ -53,6 +53,7 @@ def test_a_corrupt_ledger_is_reported_and_recall_goes_on(terminal):
     assert "topic-memory.json" in terminal.json("status")["problems"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(60)
 def test_a_long_run_of_one_mark_in_a_reply_holds_up_no_turn(terminal):
     """A reader that is quadratic in a run would need minutes here."""

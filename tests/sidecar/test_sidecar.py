@@ -15,6 +15,7 @@ from support.internals import index_file
 SERVE = [sys.executable, "-m", "pi_memory", "serve"]
 
 
+@pytest.mark.slow
 def test_the_frames_that_other_programs_rely_on(terminal):
     kept = terminal.json("remember", "设备清单放在 NAS")
     terminal.json("remember", "Prefer tabs", "--global")

@@ -15,6 +15,7 @@ from support.harness import repo
 from support.machines import LOGIN, git, settle
 
 
+@pytest.mark.slow
 def test_joining_keeps_what_both_sides_hold_and_then_nothing_more_is_committed(machine, remote):
     a, b = machine("a"), machine("b")
     a.add("from a")
@@ -39,6 +40,7 @@ def test_state_lists_what_waits(two):
     assert a.sync_state()["waiting"] == ["MEMORY.md"]
 
 
+@pytest.mark.slow
 def test_only_memory_travels(two, remote):
     a, b = two
     for name in (
@@ -62,6 +64,7 @@ def test_only_memory_travels(two, remote):
     assert list(a.topics()) == ["t", "u"]
 
 
+@pytest.mark.slow
 def test_one_repo_is_one_project_under_any_path_and_spelling(two, tmp_path):
     a, b = two
     urls = {a: "git@example.invalid:team/api.git", b: f"https://{LOGIN}@example.invalid/team/api"}
@@ -78,6 +81,7 @@ def test_one_repo_is_one_project_under_any_path_and_spelling(two, tmp_path):
     assert not a.holds("hunter2")
 
 
+@pytest.mark.slow
 def test_a_forget_holds_unless_the_other_side_edited(two):
     a, b = two
     a.forget("we use npm")
@@ -89,6 +93,7 @@ def test_a_forget_holds_unless_the_other_side_edited(two):
         b.add("设备清单放在 NAS", agent=True)
 
 
+@pytest.mark.slow
 def test_two_edits_both_stay_live_and_are_recorded_once(two):
     a, b = two
     a.edit("we use npm", text="we use pnpm")
@@ -102,6 +107,7 @@ def test_two_edits_both_stay_live_and_are_recorded_once(two):
     assert (conflict.before["id"], conflict.after["text"]) == (a.entry("we use pnpm").id, "we use yarn")
 
 
+@pytest.mark.slow
 def test_a_models_words_never_inherit_the_user_mark(two):
     a, b = two
     a.edit("we use npm", text="we use pnpm", agent=True)
@@ -110,6 +116,7 @@ def test_a_models_words_never_inherit_the_user_mark(two):
     assert (a.entry("we use npm").user, a.entry("we use pnpm").user) == (True, False)
 
 
+@pytest.mark.slow
 def test_an_edit_follows_an_entry_into_another_section_and_scope(two):
     a, b = two
     a.edit("we use npm", section="Conventions", scope="project")
@@ -142,6 +149,7 @@ def test_files_keep_their_bound_and_a_moved_entry_stays_one(two):
     assert a.entry("edited").file == "MEMORY.md"
 
 
+@pytest.mark.slow
 def test_prose_and_line_ends_survive_beside_typed_bullets(two):
     a, b = two
     a.type("A note from a.\n\n```\n- not an entry\n```\n* typed on a", "## Todos\n")
@@ -162,6 +170,7 @@ def test_prose_and_line_ends_survive_beside_typed_bullets(two):
         assert line in text.splitlines()
 
 
+@pytest.mark.slow
 def test_paragraphs_written_at_one_place_stay_apart(two):
     a, b = two
     a.type("\nFrom a.\n", "## Todos\n")
@@ -170,6 +179,7 @@ def test_paragraphs_written_at_one_place_stay_apart(two):
     assert "\n\nFrom a.\n\nFrom b,\non two lines.\n" in a.main.read_text()
 
 
+@pytest.mark.slow
 def test_what_was_brought_back_after_a_forget_stays(two):
     a, b = two
     a.type("- typed")
@@ -187,6 +197,7 @@ def test_what_was_brought_back_after_a_forget_stays(two):
     assert "we use npm" in b.texts()
 
 
+@pytest.mark.slow
 def test_a_forget_that_lost_to_an_edit_does_not_undo_a_later_one(two, remote, machine):
     a, b = two
     c = machine("c").join(remote)
@@ -198,6 +209,7 @@ def test_a_forget_that_lost_to_an_edit_does_not_undo_a_later_one(two, remote, ma
     assert c.texts() == ["设备清单放在 NAS"]
 
 
+@pytest.mark.slow
 def test_an_old_copy_of_the_folder_brings_back_nothing_when_it_joins(two, remote, machine, tmp_path):
     a, _ = two
     (tmp_path / "c").mkdir()
@@ -214,6 +226,7 @@ def legacy(machine, bullet):
     return machine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_typed_bullet_forgotten_in_one_of_two_copies_stays_forgotten(machine, remote, order):
     a, b = legacy(machine("a"), "old"), legacy(machine("b"), "old")
@@ -222,6 +235,7 @@ def test_a_typed_bullet_forgotten_in_one_of_two_copies_stays_forgotten(machine, 
     assert a.texts() == ["stays"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("purged", [False, True])
 def test_old_entries_that_only_share_a_line_number_are_strangers(machine, remote, order, purged):
@@ -242,6 +256,7 @@ def merge_away(machine, text, into):
         step.remove(machine.entry(text), merged_into=machine.entry(into).id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old_why", [None, "merged: see", "a repeat of"])
 def test_two_consolidations_that_keep_different_copies_lose_no_fact(two, old_why):
     a, b = two
@@ -258,6 +273,7 @@ def test_two_consolidations_that_keep_different_copies_lose_no_fact(two, old_why
     assert a.texts() == ["npm is used", "we use npm"]
 
 
+@pytest.mark.slow
 def test_a_typed_bullet_returns_to_its_place_when_a_synced_forget_is_undone(two):
     a, b = two
     a.type("Before a release:\n* [ ] bump\n* [ ] tag", "## Todos\n")
@@ -270,6 +286,7 @@ def test_a_typed_bullet_returns_to_its_place_when_a_synced_forget_is_undone(two)
     assert "Before a release:\n* [ ] bump\n* [ ] tag\n" in a.main.read_text()
 
 
+@pytest.mark.slow
 def test_a_purge_of_several_lines_reaches_a_topic_that_quotes_them_on_one(two):
     a, b = two
     a.add("the merger\ncloses in March")
@@ -280,6 +297,7 @@ def test_a_purge_of_several_lines_reaches_a_topic_that_quotes_them_on_one(two):
     assert not a.holds("merger") and not b.holds("merger")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("purger_first", [True, False])
 def test_a_purge_reaches_edits_copies_topics_and_history(two, purger_first):
     a, b = two
@@ -296,6 +314,7 @@ def test_a_purge_reaches_edits_copies_topics_and_history(two, purger_first):
     assert log.read_text() == "[PURGED]\n" * 3
 
 
+@pytest.mark.slow
 def test_a_purge_takes_a_twin_that_its_author_had_not_seen(two, remote, machine):
     a, b = two
     c = machine("c").join(remote)
@@ -307,6 +326,7 @@ def test_a_purge_takes_a_twin_that_its_author_had_not_seen(two, remote, machine)
     assert not any(each.holds("we use") for each in (a, b, c))
 
 
+@pytest.mark.slow
 def test_purging_a_twin_erases_its_words_and_keeps_the_other_version(two):
     a, b = two
     a.edit("we use npm", text="we use pnpm")
@@ -317,6 +337,7 @@ def test_purging_a_twin_erases_its_words_and_keeps_the_other_version(two):
     assert "we use pnpm" in b.texts() and not a.holds("yarn") and not b.holds("yarn")
 
 
+@pytest.mark.slow
 def test_topics_merge_by_field_and_their_lists_unite(two):
     a, b = two
     first = {"at": 1, "text": "first"}
@@ -336,6 +357,7 @@ def test_topics_merge_by_field_and_their_lists_unite(two):
     assert (topic["status"], topic["title"], topic["new"]) == ("done", "Mine", 1)
 
 
+@pytest.mark.slow
 def test_old_topics_that_only_share_an_id_both_stay(two):
     for created, each in enumerate(two, 1):
         row = {"id": "fix-login", "title": "Fix login", "created": created, "outcome": f"outcome {created}"}
@@ -344,6 +366,7 @@ def test_old_topics_that_only_share_an_id_both_stay(two):
     assert sorted(topic["outcome"] for topic in two[0].topics().values()) == ["outcome 1", "outcome 2"]
 
 
+@pytest.mark.slow
 def test_two_copies_of_an_old_ledger_keep_what_either_filled_in(two):
     for each, fields in zip(two, ({"outcome": "shipped"}, {"lastUpdated": 9, "tags": ["x"]}), strict=True):
         row = {"id": "fix-login", "title": "Fix login", "created": 1, **fields}
@@ -353,6 +376,7 @@ def test_two_copies_of_an_old_ledger_keep_what_either_filled_in(two):
     assert (topic["outcome"], topic["tags"]) == ("shipped", ["x"])
 
 
+@pytest.mark.slow
 def test_a_topic_remembers_what_each_machine_merged_into_it(two):
     a, b = two
     for id_ in "txy":
@@ -364,6 +388,7 @@ def test_a_topic_remembers_what_each_machine_merged_into_it(two):
     assert [sorted(topic["mergedFrom"]) for topic in a.topics().values()] == [["x", "y"]]
 
 
+@pytest.mark.slow
 def test_a_symlinked_file_syncs_its_content_and_stays_a_link(two, tmp_path):
     a, b = two
     os.replace(a.main, tmp_path / "notes.md")

@@ -22,6 +22,7 @@ def desktop(machine, tmp_path):
     return desktop
 
 
+@pytest.mark.slow
 def test_a_fact_is_recalled_on_another_machine_and_two_edits_are_reviewed(remote, laptop, desktop):
     entry = laptop("remember", "Staging deploys need the VPN")
     assert laptop("maintenance")["sync"] is None
@@ -41,6 +42,7 @@ def test_a_fact_is_recalled_on_another_machine_and_two_edits_are_reviewed(remote
     assert laptop("review") == []
 
 
+@pytest.mark.slow
 def test_a_purge_reaches_the_other_machine_and_a_new_remote_has_no_trace(remote, laptop, desktop):
     entry = laptop("remember", "The merger closes in March", "--global")
     laptop("sync", "init", remote)

@@ -23,6 +23,7 @@ def on_remote(remote):
     return git("grep", "-h", "", "main", "--", "*cues.jsonl", cwd=remote)
 
 
+@pytest.mark.slow
 def test_both_sides_cues_are_kept_and_a_lost_file_drops_none(two):
     a, b = two
     set_cues(a, NPM, "add a package")
@@ -38,6 +39,7 @@ def test_both_sides_cues_are_kept_and_a_lost_file_drops_none(two):
     assert (a.root / "cues.jsonl").read_bytes() == (b.root / "cues.jsonl").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_users_cues_win_over_those_that_a_helper_wrote_elsewhere(two, llm):
     a, b = two
     llm.default = '{"entry": 1, "cues": ["a model\'s"]}\n{"entry": 2, "cues": ["a model\'s"]}'
@@ -49,6 +51,7 @@ def test_the_users_cues_win_over_those_that_a_helper_wrote_elsewhere(two, llm):
     assert (cues(a, NPM), cues(b, NPM), cues(b, NAS)) == (["mine"], ["mine"], ["a model's"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("purger_first", [True, False])
 def test_a_purge_erases_cues_that_its_machine_never_saw(two, remote, purger_first):
     a, b = two

@@ -73,6 +73,7 @@ def test_what_is_no_remote_is_refused(machine, url):
         machine("a").sync()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("branch", ["master", "trunk"])
 def test_an_empty_remote_gets_its_own_default_branch(machine, tmp_path, home, branch):
     a = machine("a")
@@ -105,6 +106,7 @@ def test_other_files_on_the_remote_stay_there_and_no_link_comes_in(machine, tmp_
     assert not (a.root / "README.md").exists() and "theirs" not in (a.root / "local/device").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inner", ["", "pi/memory"])
 def test_the_users_own_repo_and_settings_are_left_alone(machine, remote, tmp_path, home, inner):
     own = tmp_path / "dotfiles"
@@ -132,6 +134,7 @@ def test_the_users_own_repo_and_settings_are_left_alone(machine, remote, tmp_pat
     assert list(own.rglob(".git")) == [own / ".git"]
 
 
+@pytest.mark.slow
 def test_a_typed_secret_is_named_by_line_and_never_enters_git(two, remote):
     a, b = two
     b.add("from b")
@@ -150,6 +153,7 @@ def test_a_typed_secret_is_named_by_line_and_never_enters_git(two, remote):
     assert KEY not in git("-C", a.root, "log", "--all", "-p")
 
 
+@pytest.mark.slow
 def test_offline_is_reported_and_the_next_sync_recovers(two, remote, tmp_path):
     a, b = two
     a.add("saved offline")
@@ -209,6 +213,7 @@ def test_missing_git_is_named(machine, tmp_path, terminal):
         machine("a").join(tmp_path / "remote.git")
 
 
+@pytest.mark.slow
 def test_a_lost_race_is_run_again_and_writes_meanwhile_survive(two, monkeypatch):
     a, b = two
 
@@ -227,6 +232,7 @@ def test_a_lost_race_is_run_again_and_writes_meanwhile_survive(two, monkeypatch)
     assert {"remembered", "typed", "pushed first"} < set(b.texts())
 
 
+@pytest.mark.slow
 def test_a_hand_edit_while_the_merge_is_written_survives(two, monkeypatch):
     a, b = two
     b.add("from b")
@@ -243,6 +249,7 @@ def test_a_hand_edit_while_the_merge_is_written_survives(two, monkeypatch):
     assert {"typed", "from b"} < set(a.texts())
 
 
+@pytest.mark.slow
 def test_a_push_that_the_remote_declines_is_reported(two, remote):
     a, _ = two
     script(remote / "hooks" / "pre-receive", "echo read-only mirror >&2; exit 1")
@@ -297,6 +304,7 @@ def test_a_kill_at_any_write_loses_nothing_and_brings_nothing_back(
     assert point >= 8
 
 
+@pytest.mark.slow
 def test_a_purge_between_a_kill_and_the_next_sync_takes_only_its_own_entry(two, monkeypatch):
     a, b = two
     b.add("arrives")
@@ -322,6 +330,7 @@ def test_machines_that_sync_at_the_same_moment_all_get_through(machine, remote, 
     assert machines[0].texts() == ["from a", "from b", "from c", "from d"]
 
 
+@pytest.mark.slow
 def test_a_killed_process_and_the_locks_of_its_git_block_nothing(two, remote, tmp_path, terminal):
     a, b = two
     a.add("from a")
@@ -336,6 +345,7 @@ def test_a_killed_process_and_the_locks_of_its_git_block_nothing(two, remote, tm
     assert {"from a", "from b"} < set(b.texts())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["deleted", "emptied", "recreated"])
 def test_a_lost_file_is_not_taken_for_forgotten_entries(two, remote, harm):
     a, b = two
@@ -349,6 +359,7 @@ def test_a_lost_file_is_not_taken_for_forgotten_entries(two, remote, harm):
     assert set(a.join(remote).texts()) - {"new"} == set(b.texts())
 
 
+@pytest.mark.slow
 def test_a_project_deleted_on_purpose_goes_everywhere_by_force(two):
     a, b = two
     a.add("old work", scope="project")
@@ -361,6 +372,7 @@ def test_a_project_deleted_on_purpose_goes_everywhere_by_force(two):
     assert not list(b.root.glob("projects/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "cure"),
     [
@@ -377,6 +389,7 @@ def test_an_unreadable_file_stops_the_sync_and_stays(two, remote, name, content,
     assert (a.root / name).read_bytes() == content and git("-C", remote, "rev-parse", "HEAD") == tip
 
 
+@pytest.mark.slow
 def test_a_rewound_or_replaced_remote_and_a_deleted_repo_lose_nothing(two, remote):
     a, b = two
     a.add("later")

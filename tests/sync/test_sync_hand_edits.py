@@ -26,6 +26,7 @@ def save_stale(sender, editor):
     editor.main.write_text(buffer + "- fact number nine\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("undoer", [0, 1])
 def test_the_removals_can_be_undone_on_either_machine_and_the_purge_stays(two, remote, undoer):
     a, b = two
@@ -61,6 +62,7 @@ def test_a_stale_save_on_the_first_release_is_recorded_by_the_next_machine(
     assert not any(each.holds("merger") for each in (a, b, old))
 
 
+@pytest.mark.slow
 def test_a_purged_entry_that_cannot_be_removed_stops_the_sync(two, remote, monkeypatch):
     a, b = two
     save_stale(a, b)
@@ -77,6 +79,7 @@ def test_a_purged_entry_that_cannot_be_removed_stops_the_sync(two, remote, monke
     assert git("-C", remote, "rev-parse", "HEAD") == tip
 
 
+@pytest.mark.slow
 def test_what_a_sync_brings_is_no_hand_edit(two):
     a, b = two
     a.edit("we use npm", "we use pnpm", agent=True)
@@ -87,6 +90,7 @@ def test_what_a_sync_brings_is_no_hand_edit(two):
     assert "hand" not in {change.who for change in b.history()} and not a.said + b.said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", [False, True])
 def test_a_learned_entry_reworded_by_hand_is_protected_on_every_machine(
     two, machine, remote, first_release, released

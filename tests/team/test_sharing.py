@@ -16,6 +16,7 @@ def set_cues(teammate, entry_id, cue):
     )
 
 
+@pytest.mark.slow
 def test_a_shared_entry_reaches_a_teammate_with_its_cues_once_they_trust_the_repository(first, clone):
     entry = first.json("remember", "Staging needs the VPN")
     first.json("remember", "My own taste", "--section", "Preferences")
@@ -72,6 +73,7 @@ def test_sharing_warns_when_git_ignores_the_file_and_a_wrong_id_changes_nothing(
     assert "Git ignores" in first.cli("share", first.json("remember", "A fact")["id"]).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_two_branches_that_each_add_entries_merge_in_a_fresh_clone(first, clone, seed):
     """With an even seed both branches create the file."""

@@ -116,6 +116,7 @@ def status_after(chat, prompt, reply):
     return chat.saved()[topic]["status"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "answer", "stays"),
     [
@@ -151,6 +152,7 @@ def test_a_planted_instruction_is_not_kept():
     assert not (said.decisions or said.progress)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prompt", "reply"),
     [

@@ -22,6 +22,7 @@ def own_chat(terminal):
         yield sessions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["", "rename", "delete", "merge"])
 def test_no_file_keeps_a_word_of_a_purged_topic(own_chat, terminal, first):
     chat = own_chat

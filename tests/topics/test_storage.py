@@ -17,6 +17,7 @@ def own_chat(terminal):
         yield sessions
 
 
+@pytest.mark.slow
 def test_sessions_keep_their_own_topics_through_a_restart_and_a_merge(own_chat, terminal):
     chat = own_chat
     webhook, logo = chat.turn(*WEBHOOK).topic, chat.prompt(LOGO[0], "two").topic
@@ -31,6 +32,7 @@ def test_sessions_keep_their_own_topics_through_a_restart_and_a_merge(own_chat, 
     assert chat.turn("continue", session="two").topic is None
 
 
+@pytest.mark.slow
 def test_a_settled_turn_is_on_disk_for_any_other_process(chat):
     def in_another_process(*args):
         env = {"PI_SESSION_ID": chat.session().session}
@@ -44,6 +46,7 @@ def test_a_settled_turn_is_on_disk_for_any_other_process(chat):
     assert chat.active() == "csv" and list(chat.saved()) == ["csv", webhook]
 
 
+@pytest.mark.slow
 def test_a_held_lock_delays_no_prompt(chat):
     with write_lock(chat.sandbox.folder):
         chat.turn(*WEBHOOK)
@@ -52,6 +55,7 @@ def test_a_held_lock_delays_no_prompt(chat):
     assert [decisions(topic) for topic in chat.saved().values()] == [[WEBHOOK[1]]]
 
 
+@pytest.mark.slow
 def test_no_secret_is_written_and_a_purged_text_leaves_no_trace(chat):
     terminal = chat.sandbox
     chat.turn(f"the deploy job rejects the token {SECRET}, find out why", f"The token {SECRET} expired.")
@@ -65,6 +69,7 @@ def test_no_secret_is_written_and_a_purged_text_leaves_no_trace(chat):
     assert not files_holding(terminal.home, "blue-7")
 
 
+@pytest.mark.slow
 def test_damaged_local_state_costs_no_decision(own_chat, terminal):
     own_chat.turn(*WEBHOOK)
     own_chat.stop_sidecar()

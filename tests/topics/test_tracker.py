@@ -12,6 +12,7 @@ def days_ago(days):
     return int((time.time() - days * 86_400) * 1000)
 
 
+@pytest.mark.slow
 def test_a_return_from_a_detour_brings_the_decisions_on_that_turn(chat):
     webhook, logo = chat.turn(*WEBHOOK).topic, chat.turn(*LOGO).topic
     assert chat.saved()[logo]["derivedFrom"] == webhook
@@ -19,6 +20,7 @@ def test_a_return_from_a_detour_brings_the_decisions_on_that_turn(chat):
     assert topic == webhook and "exponential backoff" in card and "SVG" not in card
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prompt",
     ["ok, let's go back to the retries", "back to the previous task", "回到刚才的任务", "继续 Stripe 那个"],
@@ -68,6 +70,7 @@ def test_another_session_resumes_a_topic_by_name(chat):
     assert topic == webhook and "exponential backoff" in card
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prompt", ["yes", "ok", "do it", "why?", "add a test for it", "still failing", "改吧", "好"]
 )

@@ -53,6 +53,7 @@ def turns_of(topic):
     return [stint["turns"] for stint in topic["stints"]]
 
 
+@pytest.mark.slow
 def test_the_helper_is_asked_every_third_turn_and_at_the_end(chat):
     chat.turn(*WEBHOOK, files=["billing/webhooks.py"], **HELPER_ON)
     play(chat, JITTER)
@@ -145,6 +146,7 @@ def test_a_status_that_the_user_set_meanwhile_stands(chat):
     assert chat.saved()[webhook]["status"] == "blocked"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("claim", ["rename", "link"])
 @pytest.mark.parametrize(("filed", "said"), [(None, {}), ("t1", {}), ("t2", {"same_as": "t1"})])
 def test_a_topic_that_the_user_has_claimed_is_not_dissolved(chat, claim, filed, said):
@@ -182,6 +184,7 @@ def test_a_verdicts_words_are_checked_like_any_models(chat):
     assert "curl" not in str(chat.saved()[webhook])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "garbage",
     [

@@ -21,6 +21,7 @@ def test_it_listens_on_loopback_only():
         assert listener.getsockname()[0] == "127.0.0.1"
 
 
+@pytest.mark.slow
 def test_nothing_is_read_or_changed_without_the_token_our_host_and_our_origin(terminal, viewers):
     terminal.json("remember", "Staging needs the VPN")
     address, form = viewers.start(), {"text": "planted"}
@@ -48,6 +49,7 @@ def test_nothing_is_read_or_changed_without_the_token_our_host_and_our_origin(te
     assert ask(address, "do/add", form).status == 200 and "planted" in terminal.texts()
 
 
+@pytest.mark.slow
 def test_bad_input_gets_a_message_and_changes_nothing(terminal, viewers):
     id_, address = terminal.json("remember", "Staging needs the VPN")["id"], viewers.start()
     for path, form, cause in [
@@ -69,6 +71,7 @@ def test_bad_input_gets_a_message_and_changes_nothing(terminal, viewers):
     assert terminal.texts() == ["Staging needs the VPN"]
 
 
+@pytest.mark.slow
 def test_a_damaged_ledger_is_named_and_the_other_pages_still_open(terminal, viewers):
     terminal.json("remember", "Staging needs the VPN")
     (terminal.folder / "topic-memory.json").write_text("{torn")
@@ -124,6 +127,7 @@ def test_a_topic_is_drawn_below_its_parent_and_a_loop_is_drawn_once():
     assert (len(drawing.descents), len(drawing.links)) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_search_reaches_entries_far_behind_the_newest(terminal, viewers):
     terminal.set(embedder="hash")
     oldest = terminal.json("remember", "The kiln is fired on Mondays, 设备清单 too", "--global")

@@ -105,6 +105,7 @@ def test_a_plain_folder_is_offered_its_namesake_or_adopts_by_name(home, here):
     assert seen(here, here.cwd) == ["saved"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [("set-url", "origin", NEW), ("remove", "origin")])
 def test_a_changed_remote_is_offered_until_adopted_and_that_can_be_undone(home, here, change):
     before = fill(here, api := repo(home / "api", OLD))
@@ -197,6 +198,7 @@ def test_clones_of_a_template_never_see_each_other_even_if_they_adopt_it(home, h
     assert "in another clone of a" not in seen(here, home / "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["api", "named-otherwise"])
 def test_a_second_machine_is_offered_a_project_with_no_remote(home, here, machine, remote, name):
     here.cwd = api = repo(home / "api")
@@ -216,6 +218,7 @@ def test_a_second_machine_is_offered_a_project_with_no_remote(home, here, machin
     assert (seen(here, api), seen(there, copy)) == (["after", "saved"], ["before"])
 
 
+@pytest.mark.slow
 def test_two_machines_that_adopt_each_other_at_once_agree(home, machine, remote):
     machines = {machine(name): repo(home / name / "api") for name in "ab"}
     for one, one.cwd in machines.items():
