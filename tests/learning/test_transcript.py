@@ -131,6 +131,17 @@ def test_an_export_covers_what_was_summarised_and_no_more(folder, session):
     assert (change.after["text"], change.why) == ("Two.", f"learned from compaction {last}")
 
 
+def test_no_export_is_learned_once_memory_has_been_off(folder, session):
+    session.say("one")
+    session.compact(session.say("two"), export("From before."))
+    session.add("custom", customType="pi-memory-switch", data={"memory": "off"})
+    session.say("the merger is on")
+    session.add("custom", customType="pi-memory-switch", data={"memory": "on"})
+    session.compact(session.say("three"), summary=export("The merger is on."))
+    assert texts(folder, session.path) == ["two", "three"]
+    assert [change.after["text"] for change in folder.history()] == ["From before."]
+
+
 @pytest.mark.parametrize("first", ["user", "assistant"])
 @pytest.mark.parametrize(("exports", "left"), [(1, ["one", "two", "three"]), (2, ["three"])])
 def test_a_split_turn_is_covered_only_when_both_halves_exported(folder, session, first, exports, left):

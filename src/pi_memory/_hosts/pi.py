@@ -174,8 +174,11 @@ def _active_branch(file: BinaryIO) -> tuple[list[_Node], str]:
 
 
 def _compactions(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[Compaction]:
+    """Those from before memory first went off. A later summary may tell what was said meanwhile."""
     index_by_id, start = {node.id: at for at, node in enumerate(branch)}, 0
     for at, node in enumerate(branch):
+        if node.kind == _SWITCH and _switches_off(file, node):
+            return
         if node.kind != "compaction":
             continue
         record = _record_at(file, node.offset)
@@ -189,12 +192,16 @@ def _compactions(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[Compaction
         start = end
 
 
+def _switches_off(file: BinaryIO, switch: _Node) -> bool:
+    return string(_record_at(file, switch.offset), "data", "memory") != "on"
+
+
 def _messages_while_on(file: BinaryIO, branch: Sequence[_Node]) -> Iterator[tuple[int, str]]:
     """Where each message is that came while memory was on, with what was typed if Pi added to that."""
     is_off, typed = False, ""
     for node in branch:
         if node.kind == _SWITCH:
-            is_off = string(_record_at(file, node.offset), "data", "memory") != "on"
+            is_off = _switches_off(file, node)
         elif node.kind == _TYPED:
             typed = string(_record_at(file, node.offset), "data", "text")
         elif node.kind in (*_SPEAKERS, "toolResult"):
