@@ -70,4 +70,5 @@ def test_memory_new_keeps_edits_narrows_and_drops(box):
     kept = dict.fromkeys(["Narrow.", OLD, second.text, "A.", "B."], "project")
     kept |= {"Kept.": "global", "Mended.": "global"}
     assert {entry.text: entry.scope for entry in folder.entries()} == kept
+    box.cli("stop")  # or the sidecar may take the session from the queue first
     assert folder.learn_export(export(NEW, "Wrong.")).refused == 2
