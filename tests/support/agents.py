@@ -219,6 +219,7 @@ class RealGemini(Agent):
                 "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
                 "privacy": {"usageStatisticsEnabled": False},
                 "telemetry": {"enabled": False},
+                "skills": {"enabled": False},  # its system prompt lists them in an order that varies by run
             },
         )
         policy = self.home / ".gemini" / "policies" / "shell.toml"
