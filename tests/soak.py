@@ -106,7 +106,8 @@ class Soak:
                 assert pi.process.wait(5) == -signal.SIGKILL, "a turn was blocked"
 
     def sync(self, role):
-        self.counts["syncs"] += bool(self.start(role, "-m", "pi_memory", "sync", "--json"))
+        if self.start(role, "-m", "pi_memory", "sync", "--json"):
+            self.counts["syncs"] += 1
 
     def hand(self, role):
         """An editor, which takes no lock and writes in place. Every save counts, whatever it raced with."""
@@ -204,9 +205,9 @@ class Soak:
                 while not any(future.done() for future in running):
                     time.sleep(self.rng.uniform(0.1, 0.9))
                     if self.counts["kills"] >= kills:
-                        if len(self.waits) > 1 and self.counts["syncs"]:
+                        if len(self.waits) > 1 and self.counts["syncs"] and self.acknowledged:
                             break
-                        continue  # on a busy machine, the kills may have let no turn or sync finish
+                        continue  # on a busy machine, the kills may have let no turn, sync or write finish
                     if role := self.kill():
                         self.counts.update(["kills", f"kills: {role}"])
                     if self.rng.random() < 0.2:
