@@ -12,7 +12,7 @@ from pi_memory._entries import gate
 from pi_memory._entries.history import Change
 from pi_memory._entries.model import SECTIONS, Entry, Section, new_id, now, section_named
 from pi_memory._entries.review import Outcome, scope_for
-from pi_memory._entries.store import Step
+from pi_memory._entries.step import Step
 from pi_memory._entries.team import ALLOW, HIDE, consent_id
 from pi_memory._errors import PiMemoryError
 from pi_memory._recall.render import brief

@@ -12,7 +12,7 @@ from pi_memory._actions.entries import writing
 from pi_memory._entries import gate
 from pi_memory._entries.cues import Cues
 from pi_memory._entries.model import Entry
-from pi_memory._entries.store import Step
+from pi_memory._entries.step import Step
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask

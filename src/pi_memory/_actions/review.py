@@ -15,7 +15,7 @@ from pi_memory._actions.entries import name_some, writing
 from pi_memory._entries.history import Change, restore, tombstone
 from pi_memory._entries.model import Entry, new_id
 from pi_memory._entries.review import USERS_OWN, Proposal, masked_entry, why_unsafe
-from pi_memory._entries.store import Step
+from pi_memory._entries.step import Step
 from pi_memory._entries.team import ALLOW, HIDE, consent_id
 from pi_memory._errors import PiMemoryError
 from pi_memory._learning.news import Learned

@@ -14,7 +14,7 @@ from pi_memory._entries.cues import Cues
 from pi_memory._entries.history import Change, versions
 from pi_memory._entries.model import UNDATED, Entry, now
 from pi_memory._entries.review import Outcome
-from pi_memory._entries.store import Step
+from pi_memory._entries.step import Step
 from pi_memory._entries.team import ALLOW, consent_id
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.planted import suspicion

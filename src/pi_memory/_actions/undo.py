@@ -9,7 +9,7 @@ from pi_memory._actions.entries import find, visible_scopes, writing
 from pi_memory._actions.hand_edits import look_for_hand_edits
 from pi_memory._entries.history import HAND, Change, restore, scope_of
 from pi_memory._entries.model import Actor, Entry
-from pi_memory._entries.store import Step
+from pi_memory._entries.step import Step
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.secrets import mask
 from pi_memory._services import Caller, Services

@@ -10,7 +10,8 @@ import msgspec
 from pi_memory._entries import gate
 from pi_memory._entries.history import versions
 from pi_memory._entries.model import Entry, Section, new_id, now
-from pi_memory._entries.store import Step, Store
+from pi_memory._entries.step import Step
+from pi_memory._entries.store import Store
 from pi_memory._errors import PiMemoryError
 from pi_memory._safety.planted import suspicion
 from pi_memory._safety.secrets import mask

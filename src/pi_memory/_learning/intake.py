@@ -15,7 +15,7 @@ from pi_memory._entries.cues import Cues
 from pi_memory._entries.markdown import BOM
 from pi_memory._entries.model import Entry, now
 from pi_memory._entries.review import scope_for
-from pi_memory._entries.store import Step
+from pi_memory._entries.step import Step
 from pi_memory._errors import PiMemoryError
 from pi_memory._learning import news
 from pi_memory._learning.export import Fact, facts_in

@@ -10,7 +10,7 @@ import msgspec
 
 from pi_memory._entries.model import Entry
 from pi_memory._entries.review import Review
-from pi_memory._entries.store import Step
+from pi_memory._entries.step import Step
 from pi_memory._learning import prompts
 from pi_memory._learning.intake import passes_gate, unchanged, withdraw
 from pi_memory._learning.replies import json_in

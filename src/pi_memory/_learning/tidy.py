@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 from pi_memory._entries.gate import repeat_key
 from pi_memory._entries.model import Actor, Entry
 from pi_memory._entries.scope import MAIN
-from pi_memory._entries.store import Step, Store
+from pi_memory._entries.step import Step
+from pi_memory._entries.store import Store
 
 ACTOR = Actor("consolidate")
 STALE_DAYS = 90
