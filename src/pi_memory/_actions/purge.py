@@ -157,10 +157,8 @@ def _files_holding(folder: Folder, texts: Sequence[str]) -> list[str]:
     """The files beside the Markdown and history, whatever their names, that have one of these texts."""
     phrases = (r"\s+".join(map(re.escape, text.rstrip(".。!！").split())) for text in texts)
     pattern = re.compile(f"(?<![a-z0-9])(?:{'|'.join(filter(None, phrases)) or '(?!)'})(?![a-z0-9])", re.I)
-    candidates = [*folder.root.glob("*"), *folder.projects.glob("*/*"), *folder.history.glob("*")]
-    candidates += [
-        path for path in folder.root.glob("*/*.md") if path not in candidates
-    ]  # a folder of copies
+    candidates = {*folder.root.glob("*"), *folder.projects.glob("*/*"), *folder.history.glob("*")}
+    candidates.update(folder.root.glob("*/*.md"))  # the user may keep a folder of copies
     found = []
     for path in sorted(candidates):
         erased = (path.parent, path.suffix) == (folder.history, ".jsonl")
