@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -296,3 +297,20 @@ def test_removing_a_key_undoes_putting_it(data, value, indent, line_end):
         assert jsonc.loads(jsonc.remove(longer, (key,))) == {
             k: v for k, v in jsonc.loads(longer).items() if k != key
         }
+
+
+def test_uninstall_goes_on_when_a_cached_file_vanishes_while_it_is_measured(terminal, home, monkeypatch):
+    (cache := home / "cache" / "pi-memory").mkdir(parents=True)
+    (cache / "model").write_bytes(bytes(2_000_000))
+    (cache / "passing.tmp").touch()
+    lstat = Path.lstat
+
+    def vanish_first(path):
+        if path.name == "passing.tmp":
+            path.unlink()
+        return lstat(path)
+
+    monkeypatch.setattr(Path, "lstat", vanish_first)
+    said = terminal.json("uninstall", "--dry-run", env={"XDG_CACHE_HOME": str(cache.parent)})
+    assert any(str(cache) in line and "(2 MB)" in line for line in said)
+    assert not (cache / "passing.tmp").exists()

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from pi_memory._actions.caps import save_caps
@@ -75,7 +76,8 @@ def uninstall(services: Services, caller: Caller, agent: str = "pi", *, dry_run:
     """
     others = [each.name for each in agents(caller) if each.installed and each.name != agent]
     # All is looked at first: removing Pi's package may delete this very copy.
-    caches, link, launcher = _describe_caches(), _link_path(), installation.launcher()
+    rest = [f"It is still installed in: {', '.join(others)}."] if others else _describe_caches()
+    link, launcher = _link_path(), installation.launcher()
     links_to_us = launcher and link.is_symlink() and link.resolve() == launcher.resolve()
     said = HOSTS[agent].uninstall(caller.settings, Path.cwd(), dry_run=dry_run)
     if not others and (links_to_us or installation.is_ours(link)):
@@ -84,7 +86,6 @@ def uninstall(services: Services, caller: Caller, agent: str = "pi", *, dry_run:
         said.append(f"{'Would remove' if dry_run else 'Removed'} {link}")
     command = launcher or installation.command_line()  # not the link, which may be gone
     stays = f"Your memory stays in {services.folder.root}. `{command} scheduler remove` ends a daily job."
-    rest = [f"It is still installed in: {', '.join(others)}."] if others else caches
     return [*(said or ["Nothing to remove."]), stays, *rest]
 
 
@@ -103,9 +104,19 @@ def _describe_caches() -> list[str]:
     }
     lines = []
     for folder, content in contents.items():
-        if size := sum(path.lstat().st_size for path in folder.rglob("*")):
+        if size := _size_of(folder):
             lines.append(f"{folder} holds {content} ({size / 1e6:,.0f} MB). You may delete it.")
     return lines
+
+
+def _size_of(folder: Path) -> int:
+    """The bytes under a folder. Other processes may delete files there meanwhile."""
+    size = 0
+    for parent, subfolders, names in os.walk(folder):
+        for name in (*subfolders, *names):
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).lstat().st_size
+    return size
 
 
 def _link_path() -> Path:
